@@ -1,1 +1,3 @@
 //! A Kubernetes external CSI attacher.
+
+mod election;

@@ -1,0 +1,220 @@
+use serde_json::{Value, json};
+
+use super::{Intent::*, *};
+use crate::election::simulation::{SECOND, Store, settings};
+
+/// One machine and a store that answers at once.
+struct Rig {
+    machine: Machine,
+    store: Store,
+    start: Instant,
+    now: Instant,
+}
+
+impl Rig {
+    fn new(settings: Settings) -> Self {
+        let now = Instant::now();
+        Self { machine: Machine::new(settings, 1, now), store: Store::default(), start: now, now }
+    }
+
+    fn leading() -> Self {
+        let mut rig = Self::new(settings("a"));
+        assert_eq!(rig.time_to_lead(), Duration::ZERO);
+        rig
+    }
+
+    fn behind(holder: &str, seconds: i64) -> Self {
+        let mut rig = Self::new(settings("a"));
+        rig.edit("spec", json!({"holderIdentity": holder, "leaseDurationSeconds": seconds, "leaseTransitions": 4}));
+        rig
+    }
+
+    /// Sets fields as another client would.
+    fn edit(&mut self, part: &str, fields: Value) {
+        let mut lease = self.store.lease.clone().unwrap_or_default();
+        let part = if part == "spec" { &mut lease.spec } else { &mut lease.metadata };
+        part.extend(fields.as_object().unwrap().clone());
+        self.store.write(lease).unwrap();
+    }
+
+    fn stored(&self) -> Value {
+        json!(self.store.lease)
+    }
+
+    fn next(&mut self, intent: Intent) -> Step {
+        self.machine.next(intent, self.now, Timestamp::UNIX_EPOCH + (self.now - self.start))
+    }
+
+    /// Performs steps until the machine waits, and returns until when.
+    fn settle(&mut self, intent: Intent) -> Instant {
+        loop {
+            match self.next(intent) {
+                Step::Read => self.machine.read(Ok(self.store.lease.clone()), self.now),
+                Step::Write(lease) => self.machine.wrote(self.store.write(lease), self.now),
+                Step::Wait(until) => return until,
+            }
+        }
+    }
+
+    fn time_to_lead(&mut self) -> Duration {
+        let start = self.now;
+        loop {
+            let until = self.settle(Compete);
+            if self.machine.leads_until().is_some() {
+                return self.now - start;
+            }
+            self.now = until;
+        }
+    }
+
+    /// Reads, then makes a claim that takes effect unanswered.
+    fn lose_a_reply(&mut self) {
+        self.settle(Observe);
+        let Step::Write(lease) = self.next(Compete) else { panic!("no claim") };
+        self.store.write(lease).unwrap();
+        self.machine.wrote(Err(Failed), self.now);
+    }
+}
+
+#[test]
+fn a_new_lease_has_the_fields_that_client_go_reads() {
+    let lease = Rig::leading().stored();
+    let time = "1970-01-01T00:00:00.000000Z";
+    let spec = json!({
+        "holderIdentity": "a", "leaseDurationSeconds": 15, "leaseTransitions": 0, "acquireTime": time, "renewTime": time,
+    });
+    assert_eq!((&lease["spec"], &lease["metadata"]["labels"]), (&spec, &json!({"role": "leader"})));
+}
+
+#[test]
+fn the_advertised_duration_is_rounded_up_and_a_second_beyond_the_deadline() {
+    for (lease_ms, renew_ms, seconds) in [(15_500, 10_000, 16), (900, 600, 2), (u64::MAX >> 20, 10_000, i32::MAX)] {
+        let (lease_duration, renew_deadline) = (Duration::from_millis(lease_ms), Duration::from_millis(renew_ms));
+        let mut rig = Rig::new(Settings { lease_duration, renew_deadline, ..settings("a") });
+        rig.time_to_lead();
+        assert_eq!(rig.stored()["spec"]["leaseDurationSeconds"], seconds);
+    }
+}
+
+#[test]
+fn a_held_lease_is_taken_after_its_own_duration_and_a_retry_period_even_if_it_bears_our_name() {
+    for holder in ["b", "a"] {
+        let mut rig = Rig::behind(holder, 42);
+        assert_eq!(rig.time_to_lead(), 47 * SECOND);
+        assert_eq!(rig.stored()["spec"]["leaseTransitions"], 5);
+    }
+}
+
+#[test]
+fn expiry_is_timed_while_only_observing_and_ignores_metadata() {
+    let mut rig = Rig::behind("b", 15);
+    rig.settle(Observe);
+    rig.now += 60 * SECOND;
+    rig.edit("metadata", json!({"labels": {"team": "storage"}}));
+    rig.settle(Observe);
+    assert_eq!(rig.stored()["spec"]["holderIdentity"], "b");
+    assert_eq!(rig.time_to_lead(), Duration::ZERO);
+}
+
+#[test]
+fn a_released_lease_is_taken_when_the_watch_reports_it_or_else_at_the_next_poll() {
+    for (watched, wait) in [(true, Duration::ZERO), (false, 5 * SECOND)] {
+        let mut rig = Rig::behind("b", 15);
+        rig.settle(Compete);
+        rig.edit("spec", json!({"holderIdentity": ""}));
+        rig.machine.notified(if watched { "2" } else { "1" }, rig.now);
+        assert_eq!(rig.time_to_lead(), wait);
+    }
+}
+
+#[test]
+fn the_deadline_counts_from_the_request_not_the_reply() {
+    let mut rig = Rig::leading();
+    rig.now += 5 * SECOND;
+    let Step::Write(lease) = rig.next(Compete) else { panic!("no renewal") };
+    rig.machine.wrote(rig.store.write(lease), rig.now + 4 * SECOND);
+    assert_eq!(rig.machine.leads_until(), Some(rig.now + 10 * SECOND));
+}
+
+#[test]
+fn what_others_wrote_survives_a_renewal() {
+    let mut rig = Rig::leading();
+    rig.edit("metadata", json!({"labels": {"team": "storage"}, "annotations": {"note": "x"}, "finalizers": ["a/b"]}));
+    rig.now += 5 * SECOND;
+    rig.settle(Compete);
+    rig.edit("spec", json!({"futureField": [1]}));
+    rig.now += 5 * SECOND;
+    rig.settle(Compete);
+    let lease = rig.stored();
+    assert_eq!(rig.machine.leads_until(), Some(rig.now + 10 * SECOND));
+    assert_eq!(lease["metadata"]["labels"], json!({"team": "storage", "role": "leader"}));
+    assert_eq!(lease["metadata"]["annotations"]["note"], "x");
+    assert_eq!(lease["metadata"]["finalizers"], json!(["a/b"]));
+    assert_eq!((&lease["spec"]["futureField"], &lease["spec"]["leaseTransitions"]), (&json!([1]), &json!(0)));
+}
+
+#[test]
+fn a_claim_whose_reply_was_lost_is_recognised() {
+    let mut rig = Rig::behind("", 1);
+    rig.lose_a_reply();
+    assert_eq!(rig.machine.leads_until(), None);
+    assert_eq!(rig.time_to_lead(), Duration::ZERO);
+}
+
+#[test]
+fn a_namesakes_record_is_not_mistaken_for_a_lost_claim() {
+    let mut rig = Rig::behind("", 1);
+    rig.lose_a_reply();
+    rig.edit("spec", json!({"renewTime": "1970-01-01T00:00:00.000001Z"}));
+    assert_eq!(rig.time_to_lead(), 20 * SECOND);
+}
+
+#[test]
+fn a_release_frees_the_lease_even_after_a_lost_reply() {
+    let mut rig = Rig::behind("", 1);
+    rig.lose_a_reply();
+    assert!(rig.machine.may_hold());
+    rig.settle(Release);
+    let spec = &rig.stored()["spec"];
+    assert_eq!((&spec["holderIdentity"], &spec["leaseDurationSeconds"]), (&json!(""), &json!(1)));
+    assert!(!rig.machine.may_hold());
+}
+
+#[test]
+fn a_usurped_leader_steps_down_and_releases_nothing() {
+    for intent in [Compete, Release] {
+        let mut rig = Rig::leading();
+        rig.edit("spec", json!({"holderIdentity": "b"}));
+        rig.machine.notified("2", rig.now);
+        rig.settle(intent);
+        assert_eq!((rig.machine.leads_until(), &rig.stored()["spec"]["holderIdentity"]), (None, &json!("b")));
+    }
+}
+
+#[test]
+fn a_deleted_lease_is_put_back_by_its_leader_and_waited_out_by_a_standby() {
+    for (mut rig, wait) in [(Rig::leading(), Duration::ZERO), (Rig::behind("b", 30), 35 * SECOND)] {
+        rig.settle(Compete);
+        rig.store.lease = None;
+        rig.machine.notified("2", rig.now);
+        assert_eq!(rig.time_to_lead(), wait);
+        assert_eq!(rig.stored()["spec"]["holderIdentity"], "a");
+    }
+}
+
+#[test]
+fn writes_that_keep_failing_are_paced() {
+    let mut rig = Rig::behind("", 1);
+    let mut writes = 0;
+    while rig.now < rig.start + 60 * SECOND && writes < 100 {
+        match rig.next(Compete) {
+            Step::Read => rig.machine.read(Ok(rig.store.lease.clone()), rig.now),
+            Step::Write(_) => {
+                writes += 1;
+                rig.machine.wrote(Err(Failed), rig.now);
+            }
+            Step::Wait(until) => rig.now = until,
+        }
+    }
+    assert_eq!(writes, 13);
+}

@@ -1,0 +1,288 @@
+//! Several replicas on one Lease, on virtual time, with skewed clocks and an unreliable network.
+
+mod client_go;
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::{
+    Settings,
+    lease::Lease,
+    machine::{Failed, Intent, Machine, Step},
+};
+use client_go::ClientGo;
+
+pub(super) const SECOND: Duration = Duration::from_secs(1);
+const TICK: Duration = Duration::from_millis(100);
+const STORM: Duration = Duration::from_secs(400);
+const SEEDS: u64 = 40;
+
+pub(super) fn settings(identity: &str) -> Settings {
+    Settings {
+        namespace: "default".into(),
+        lease_name: "lease".into(),
+        identity: identity.into(),
+        lease_duration: 15 * SECOND,
+        renew_deadline: 10 * SECOND,
+        retry_period: 5 * SECOND,
+        labels: [("role".into(), "leader".into())].into(),
+    }
+}
+
+/// The API server's rule: a write must carry the stored version, or none if nothing is stored.
+#[derive(Default)]
+pub(super) struct Store {
+    pub(super) lease: Option<Lease>,
+    writes: u64,
+}
+
+impl Store {
+    pub(super) fn write(&mut self, mut lease: Lease) -> Result<Lease, Failed> {
+        if self.lease.as_ref().and_then(Lease::version) != lease.version() {
+            return Err(Failed);
+        }
+        self.writes += 1;
+        lease.metadata.insert("resourceVersion".into(), self.writes.to_string().into());
+        Ok(self.lease.insert(lease).clone())
+    }
+}
+
+type Reply = Result<Option<Lease>, Failed>;
+
+enum Elector {
+    Ours(Box<Machine>, Intent),
+    Go(ClientGo),
+}
+
+/// A request on its way. It may take effect after its sender has given up, or never.
+struct Flight {
+    replica: usize,
+    write: Option<Lease>,
+    arrives: Option<Duration>,
+    reply: Reply,
+    returns: Option<Duration>,
+}
+
+struct Replica {
+    elector: Elector,
+    clock_rate: f64,
+    wall_origin: Timestamp,
+    waiting: bool,
+    cut_off_until: Duration,
+}
+
+#[derive(Clone, Copy)]
+struct Scenario {
+    with_client_go: bool,
+    /// Whether the Lease is deleted now and then; otherwise replicas crash.
+    deletions: bool,
+    /// The largest relative error of a clock's rate.
+    skew: f64,
+}
+
+struct World {
+    scenario: Scenario,
+    rng: Rng,
+    origin: Instant,
+    time: Duration,
+    store: Store,
+    last_absent: Duration,
+    replicas: Vec<Replica>,
+    flights: Vec<Flight>,
+}
+
+impl World {
+    fn new(scenario: Scenario, seed: u64) -> Self {
+        let (mut rng, origin) = (Rng::with_seed(seed), Instant::now());
+        let replicas = (0..3)
+            .map(|index| Replica {
+                elector: match index {
+                    0 if scenario.with_client_go => Elector::Go(ClientGo::new(origin)),
+                    _ => Self::start(&mut rng, origin),
+                },
+                clock_rate: 1.0 + scenario.skew * (2.0 * rng.f64() - 1.0),
+                wall_origin: Timestamp::UNIX_EPOCH + rng.u32(..) * SECOND,
+                waiting: false,
+                cut_off_until: Duration::ZERO,
+            })
+            .collect();
+        Self {
+            scenario,
+            rng,
+            origin,
+            time: Duration::ZERO,
+            store: Store::default(),
+            last_absent: Duration::ZERO,
+            replicas,
+            flights: Vec::new(),
+        }
+    }
+
+    /// All of our replicas have the same identity.
+    fn start(rng: &mut Rng, now: Instant) -> Elector {
+        Elector::Ours(Box::new(Machine::new(settings("twin"), rng.u64(..), now)), Intent::Compete)
+    }
+
+    fn now(&self, replica: usize) -> Instant {
+        self.origin + self.time.mul_f64(self.replicas[replica].clock_rate)
+    }
+
+    fn once_in(&mut self, seconds: u32) -> bool {
+        self.time < STORM && self.rng.u128(..(seconds * SECOND).as_millis()) < TICK.as_millis()
+    }
+
+    /// Advances by one tick and returns the replicas that lead.
+    fn tick(&mut self) -> Vec<usize> {
+        self.time += TICK;
+        self.deliver();
+        // A Lease that comes and goes between two polls leaves no trace, so each is left alone for a while.
+        if self.store.lease.is_none() {
+            self.last_absent = self.time;
+        } else if self.scenario.deletions && self.time > self.last_absent + 20 * SECOND && self.once_in(20) {
+            self.store.lease = None;
+        }
+        for replica in 0..self.replicas.len() {
+            self.disturb(replica);
+            self.act(replica);
+        }
+        (0..self.replicas.len()).filter(|&replica| self.leads(replica)).collect()
+    }
+
+    fn leads(&self, replica: usize) -> bool {
+        let until = match &self.replicas[replica].elector {
+            Elector::Ours(machine, intent) => machine.leads_until().filter(|_| *intent == Intent::Compete),
+            Elector::Go(go) => go.leads_until,
+        };
+        until.is_some_and(|until| self.now(replica) < until)
+    }
+
+    fn disturb(&mut self, index: usize) {
+        let now = self.now(index);
+        let [cut_off, crash, rethink, event] = [80, 150, 40, 20].map(|seconds| self.once_in(seconds));
+        let replica = &mut self.replicas[index];
+        if cut_off && self.time > 30 * SECOND {
+            replica.cut_off_until = self.time + self.rng.u32(..30) * SECOND;
+        }
+        let Elector::Ours(machine, intent) = &mut replica.elector else { return };
+        if self.time >= STORM {
+            *intent = Intent::Compete;
+        } else if rethink {
+            *intent = [Intent::Observe, Intent::Release, Intent::Compete, Intent::Compete][self.rng.usize(..4)];
+        } else if crash && !self.scenario.deletions {
+            (replica.elector, replica.waiting) = (Self::start(&mut self.rng, now), false);
+            self.flights.iter_mut().filter(|flight| flight.replica == index).for_each(|flight| flight.returns = None);
+        } else if event && !replica.waiting {
+            machine.notified("stale", now);
+        }
+    }
+
+    fn act(&mut self, index: usize) {
+        let now = self.now(index);
+        let replica = &mut self.replicas[index];
+        if replica.waiting {
+            return;
+        }
+        let wall = replica.wall_origin + (now - self.origin);
+        let step = match &mut replica.elector {
+            Elector::Ours(machine, intent) => machine.next(*intent, now, wall),
+            Elector::Go(go) => go.next(now, wall),
+        };
+        let write = match step {
+            Step::Wait(_) => return,
+            Step::Read => None,
+            Step::Write(lease) => Some(lease),
+        };
+        replica.waiting = true;
+        let (there, back) = match self.rng.u8(..20) {
+            _ if self.time < replica.cut_off_until => (None, 50),
+            _ if self.time >= STORM => (Some(0), 0),
+            0 => (Some(self.rng.u32(..200)), 50),
+            1..4 => (Some(self.rng.u32(..20)), self.rng.u32(20..35)),
+            _ => (Some(0), 0),
+        };
+        let reply_is_lost = back == 50;
+        let arrives = there.map(|ticks| self.time + ticks * TICK);
+        let flight =
+            Flight { replica: index, write, arrives, reply: Err(Failed), returns: Some(self.time + back * TICK) };
+        if reply_is_lost {
+            self.flights.push(Flight { write: flight.write.clone(), reply: Err(Failed), returns: None, ..flight });
+            self.flights.push(Flight { arrives: None, ..flight });
+        } else {
+            self.flights.push(flight);
+        }
+    }
+
+    fn deliver(&mut self) {
+        for mut flight in std::mem::take(&mut self.flights) {
+            if flight.arrives.take_if(|at| *at <= self.time).is_some() {
+                flight.reply = match flight.write.clone() {
+                    Some(lease) => self.store.write(lease).map(Some),
+                    None => Ok(self.store.lease.clone()),
+                };
+            }
+            if flight.returns.is_some_and(|at| at <= self.time) {
+                let now = self.now(flight.replica);
+                let replica = &mut self.replicas[flight.replica];
+                replica.waiting = false;
+                match (&mut replica.elector, flight.write) {
+                    (Elector::Ours(machine, _), None) => machine.read(flight.reply, now),
+                    (Elector::Ours(machine, _), Some(_)) => machine.wrote(flight.reply.map(Option::unwrap), now),
+                    (Elector::Go(go), write) => go.answered(write.is_some(), flight.reply, now),
+                }
+            } else if flight.arrives.or(flight.returns).is_some() {
+                self.flights.push(flight);
+            }
+        }
+    }
+}
+
+/// Runs every seed through a storm and a calm. Returns how many terms each replica began, or the first overlap.
+fn run(scenario: Scenario) -> Result<[u32; 3], String> {
+    let mut terms = [0; 3];
+    for seed in 0..SEEDS {
+        let (mut world, mut previous) = (World::new(scenario, seed), Vec::new());
+        while world.time < STORM + 120 * SECOND {
+            let leaders = world.tick();
+            if leaders.len() > 1 {
+                return Err(format!("seed {seed}: {leaders:?} lead at {:?}", world.time));
+            }
+            if world.time > STORM + 90 * SECOND {
+                assert!(!leaders.is_empty() && leaders == previous, "seed {seed}: no steady leader in the calm");
+            }
+            leaders.iter().filter(|leader| !previous.contains(*leader)).for_each(|&leader| terms[leader] += 1);
+            previous = leaders;
+        }
+    }
+    Ok(terms)
+}
+
+const PLAIN: Scenario = Scenario { with_client_go: false, deletions: false, skew: 0.03 };
+
+#[track_caller]
+fn assert_safe_and_lively(scenario: Scenario) {
+    let terms = run(scenario).unwrap();
+    assert!(terms.iter().all(|&count| count >= 20), "too few changes of leader to show anything: {terms:?}");
+}
+
+#[test]
+fn replicas_with_one_identity_never_lead_together() {
+    assert_safe_and_lively(Scenario { skew: 0.25, ..PLAIN });
+}
+
+#[test]
+fn we_never_lead_together_with_client_go() {
+    assert_safe_and_lively(Scenario { with_client_go: true, ..PLAIN });
+}
+
+#[test]
+fn deleting_the_lease_makes_no_second_leader() {
+    assert_safe_and_lively(Scenario { deletions: true, ..PLAIN });
+}
+
+#[test]
+fn the_simulation_finds_two_leaders_when_clock_rates_differ_beyond_the_margin() {
+    assert!(run(Scenario { skew: 0.7, ..PLAIN }).is_err());
+}
