@@ -1,0 +1,14 @@
+# Lets the attacher report failures as Events.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+patches:
+  - target:
+      kind: ClusterRole
+      name: csi-attacher
+    patch: |-
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [""]
+          resources: [events]
+          verbs: [create, patch]
