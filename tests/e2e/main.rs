@@ -1,0 +1,18 @@
+//! The real binary between a real control plane and the example driver, seen only from outside.
+
+mod lifecycle;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use testbed::{Cluster, Scene};
+
+/// The attacher under test: ours, unless `ATTACHER` names another, to compare with.
+fn binary() -> PathBuf {
+    std::env::var_os("ATTACHER").map_or_else(|| env!("CARGO_BIN_EXE_csi-attacher").into(), PathBuf::from)
+}
+
+/// A driver of its own in the shared cluster.
+async fn scene() -> Result<Scene> {
+    Scene::new(Cluster::shared().await?, binary())
+}
