@@ -1,3 +1,6 @@
 //! A Kubernetes external CSI attacher.
 
+mod cluster;
+mod config;
 mod election;
+mod telemetry;

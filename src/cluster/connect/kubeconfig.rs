@@ -1,0 +1,106 @@
+//! Picks a kubeconfig's cluster and user as client-go does.
+
+use anyhow::{Context, anyhow, bail, ensure};
+use base64::Engine;
+use http::{Uri, uri::Scheme};
+use kube::{
+    Config,
+    config::{AuthInfo, Cluster, ExecAuthCluster, KubeConfigOptions, Kubeconfig, KubeconfigError},
+};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+
+use super::{flat, given, proxy};
+
+/// Says why a kubeconfig could not be read. The parser's own message quotes the file, credentials included.
+pub fn read_error(error: KubeconfigError) -> anyhow::Error {
+    match error {
+        KubeconfigError::Parse(error) => match error.location() {
+            Some(at) => anyhow!("not a valid kubeconfig at line {}, column {}", at.line(), at.column()),
+            None => anyhow!("not a valid kubeconfig"),
+        },
+        error => flat(error),
+    }
+}
+
+/// The settings of the current context, or of what `choice` names instead.
+pub fn select(file: &Kubeconfig, choice: &KubeConfigOptions) -> anyhow::Result<Config> {
+    let name = given(&choice.context).or(given(&file.current_context)).context("current-context is not set")?;
+    let context = (file.contexts.iter().find(|entry| entry.name == name))
+        .and_then(|entry| entry.context.as_ref())
+        .with_context(|| format!("there is no context {name:?}"))?;
+    let name = given(&choice.cluster).unwrap_or(&context.cluster);
+    let cluster = (file.clusters.iter().find(|entry| entry.name == name))
+        .and_then(|entry| entry.cluster.as_ref())
+        .with_context(|| format!("there is no cluster {name:?}"))?;
+    let user = given(&choice.user)
+        .or(given(&context.user))
+        .and_then(|name| file.auth_infos.iter().find(|entry| entry.name == name)?.auth_info.clone());
+
+    let mut config = settings(cluster, user.unwrap_or_default()).with_context(|| format!("cluster {name:?}"))?;
+    if let Some(namespace) = given(&context.namespace) {
+        namespace.clone_into(&mut config.default_namespace);
+    }
+    Ok(config)
+}
+
+fn settings(cluster: &Cluster, mut user: AuthInfo) -> anyhow::Result<Config> {
+    let server = url(given(&cluster.server).context("server is not set")?).context("server")?;
+    let mut config = Config::new(server.clone());
+    config.proxy_url = match given(&cluster.proxy_url) {
+        Some(proxy) => Some(url(proxy).context("proxy-url")?),
+        None => proxy::from_environment(&server)?,
+    };
+    user.impersonate.take_if(|name| name.is_empty());
+    user.impersonate_uid.take_if(|uid| uid.is_empty());
+
+    if server.scheme() == Some(&Scheme::HTTP) {
+        // Credentials never travel in the clear.
+        let AuthInfo { impersonate, impersonate_uid, impersonate_groups, impersonate_user_extra, .. } = user;
+        config.auth_info =
+            AuthInfo { impersonate, impersonate_uid, impersonate_groups, impersonate_user_extra, ..Default::default() };
+        return Ok(config);
+    }
+    ensure!(server.scheme() == Some(&Scheme::HTTPS), "server must begin with https:// or http://");
+
+    let authority = data_or_file(given(&cluster.certificate_authority_data), given(&cluster.certificate_authority))
+        .context("certificate-authority")?;
+    config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or(false);
+    config.tls_server_name = given(&cluster.tls_server_name).map(str::to_owned);
+    if let Some(pem) = &authority {
+        ensure!(!config.accept_invalid_certs, "insecure-skip-tls-verify contradicts certificate-authority");
+        let roots = certificates(pem).context("certificate-authority")?;
+        config.root_cert = Some(roots.iter().map(|root| root.to_vec()).collect());
+    }
+    if let Some(exec) = user.exec.as_mut().filter(|exec| exec.provide_cluster_info) {
+        let cluster = Cluster { certificate_authority: None, certificate_authority_data: None, ..cluster.clone() };
+        let described = ExecAuthCluster::try_from(&cluster).map_err(flat)?;
+        exec.cluster = Some(ExecAuthCluster { certificate_authority_data: authority, ..described });
+    }
+    config.auth_info = user;
+    Ok(config)
+}
+
+/// Parses a URL, taking a bare host for `http://`. The error does not quote it, as it may hold a password.
+pub(super) fn url(text: &str) -> anyhow::Result<Uri> {
+    let url = if text.contains("://") { text.parse::<Uri>() } else { format!("http://{text}").parse() };
+    url.ok().filter(|url| url.host().is_some_and(|host| !host.is_empty())).context("not a valid URL")
+}
+
+/// The content of a pair of fields such as `client-key-data` and `client-key`.
+pub(super) fn data_or_file(data: Option<&str>, path: Option<&str>) -> anyhow::Result<Option<Vec<u8>>> {
+    match (data, path) {
+        // Go's decoder skips line breaks, so the output of `base64` works as it is.
+        (Some(data), _) => match base64::engine::general_purpose::STANDARD.decode(data.replace(['\r', '\n'], "")) {
+            Ok(bytes) => Ok(Some(bytes)),
+            Err(_) => bail!("the data is not base64"),
+        },
+        (None, Some(path)) => std::fs::read(path).map(Some).with_context(|| format!("cannot read {path:?}")),
+        (None, None) => Ok(None),
+    }
+}
+
+pub(super) fn certificates(pem: &[u8]) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    let found: Vec<_> = CertificateDer::pem_slice_iter(pem).filter_map(Result::ok).collect();
+    ensure!(!found.is_empty(), "no certificate in PEM format");
+    Ok(found)
+}

@@ -1,0 +1,68 @@
+//! From a kubeconfig or a service account to a client of the API server.
+//!
+//! kube supplies the file format and the trust store. The rest follows client-go where kube does not: how proxies are
+//! chosen, which credential wins, and that each kind of credential is renewed.
+
+mod credentials;
+mod exec;
+mod kubeconfig;
+mod pool;
+mod proxy;
+mod transport;
+
+use std::path::Path;
+
+use anyhow::Context;
+use http::{HeaderValue, header::USER_AGENT};
+use kube::{
+    Client, Config,
+    client::ConfigExt,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use tower::ServiceBuilder;
+
+pub use kubeconfig::{read_error, select};
+use transport::Transport;
+
+/// Reads the given kubeconfig, or else the pod's service account. `$KUBECONFIG` plays no part.
+pub async fn load(kubeconfig: Option<&Path>) -> anyhow::Result<Config> {
+    let Some(path) = kubeconfig else {
+        return in_cluster().context("no --kubeconfig is given, and this is no pod with a service account");
+    };
+    Kubeconfig::read_from(path)
+        .map_err(read_error)
+        .and_then(|file| select(&file, &KubeConfigOptions::default()))
+        .with_context(|| format!("kubeconfig {path:?}"))
+}
+
+fn in_cluster() -> anyhow::Result<Config> {
+    let mut config = Config::incluster().map_err(|error| match error {
+        kube::config::InClusterError::ReadEnvironmentVariable(_) => {
+            anyhow::anyhow!("KUBERNETES_SERVICE_HOST or KUBERNETES_SERVICE_PORT is not set")
+        }
+        error => flat(error),
+    })?;
+    config.proxy_url = proxy::from_environment(&config.cluster_url)?;
+    Ok(config)
+}
+
+/// A client with a connection pool of its own. It never retries, and limits only the time to connect.
+pub fn client(mut config: Config) -> anyhow::Result<Client> {
+    const AGENT: &str = concat!("csi-attacher/", env!("CARGO_PKG_VERSION"));
+    config.headers.push((USER_AGENT, HeaderValue::from_static(AGENT)));
+    let namespace = config.default_namespace.clone();
+    let layers =
+        ServiceBuilder::new().layer(config.base_uri_layer()).layer(config.extra_headers_layer().map_err(flat)?);
+    let transport = Transport::new(config)?;
+    Ok(Client::new(layers.service_fn(move |request| transport.clone().send(request)), namespace))
+}
+
+/// kube's errors repeat their causes in their own text, so a chain of them would say everything twice.
+fn flat(error: impl std::fmt::Display) -> anyhow::Error {
+    anyhow::anyhow!("{error}")
+}
+
+/// To client-go, an empty string is a field that was not given.
+fn given(field: &Option<String>) -> Option<&str> {
+    field.as_deref().filter(|text| !text.is_empty())
+}

@@ -1,0 +1,3 @@
+//! Everything that speaks to the API server.
+
+pub mod connect;

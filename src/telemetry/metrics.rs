@@ -1,0 +1,154 @@
+//! The Prometheus metrics. Those that the Go attacher has too keep its names, labels and buckets.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use prometheus::{
+    GaugeVec, HistogramOpts, HistogramVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder, core::Collector,
+};
+use tokio::time::Instant;
+
+use super::{QueueMetrics, lock};
+
+const CALL_BUCKETS: [f64; 13] = [0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 15.0, 25.0, 50.0, 120.0, 300.0, 600.0];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Operation {
+    Attach,
+    Detach,
+}
+
+impl Operation {
+    const ALL: [Self; 2] = [Self::Attach, Self::Detach];
+
+    fn label(self) -> [&'static str; 1] {
+        match self {
+            Self::Attach => ["attach"],
+            Self::Detach => ["detach"],
+        }
+    }
+}
+
+/// All metrics of the process. Clones share them.
+#[derive(Clone)]
+pub struct Metrics(Arc<Families>);
+
+struct Families {
+    registry: Registry,
+    calls: HistogramVec,
+    /// The same family with the label `migrated`. A registry allows a name only one set of labels, so it has its own.
+    migratable_calls: HistogramVec,
+    migratable_registry: Registry,
+    attachment_queue: QueueMetrics,
+    volume_queue: QueueMetrics,
+    leader: IntGaugeVec,
+    driver_connected: IntGauge,
+    pending: IntGaugeVec,
+    oldest_pending: GaugeVec,
+    /// By operation: an age and when it was reported. It grows from there without further reports.
+    oldest_reported: Mutex<[Option<(Duration, Instant)>; 2]>,
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let (registry, migratable_registry) = (Registry::new(), Registry::new());
+        let call_labels = ["driver_name", "method_name", "grpc_status_code", "migrated"];
+        let calls = |registry, labels| {
+            let opts = HistogramOpts::new("csi_sidecar_operations_seconds", "Duration of calls to the CSI driver.");
+            register(registry, HistogramVec::new(opts.buckets(CALL_BUCKETS.to_vec()), labels))
+        };
+        let gauges = |name, help, label| register(&registry, IntGaugeVec::new(Opts::new(name, help), &[label]));
+
+        #[cfg(target_os = "linux")]
+        registry
+            .register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))
+            .expect("the registry is empty");
+        gauges("csi_attacher_build_info", "Always 1; the label has the version.", "version")
+            .with_label_values(&[env!("CARGO_PKG_VERSION")])
+            .set(1);
+        let connected = IntGauge::new("csi_attacher_driver_connected", "1 while the CSI driver is connected.");
+        let oldest = Opts::new("csi_attacher_oldest_pending_seconds", "Age of the oldest unfinished operation.");
+
+        let metrics = Self(Arc::new(Families {
+            calls: calls(&registry, &call_labels[..3]),
+            migratable_calls: calls(&migratable_registry, &call_labels),
+            attachment_queue: QueueMetrics::new(&registry, "csi-attacher-va"),
+            volume_queue: QueueMetrics::new(&registry, "csi-attacher-pv"),
+            leader: gauges("leader_election_master_status", "1 while this replica holds the named Lease.", "name"),
+            driver_connected: register(&registry, connected),
+            pending: gauges("csi_attacher_pending_operations", "Operations asked for and unfinished.", "operation"),
+            oldest_pending: register(&registry, GaugeVec::new(oldest, &["operation"])),
+            oldest_reported: Mutex::default(),
+            registry,
+            migratable_registry,
+        }));
+        for operation in Operation::ALL {
+            metrics.set_pending(operation, 0, None);
+        }
+        metrics
+    }
+
+    /// Records a call to the driver. `migrated` is `Some` for the drivers that replace an in-tree plugin.
+    pub fn observe_call(&self, driver: &str, method: &str, code: &str, migrated: Option<bool>, took: Duration) {
+        let series = match migrated {
+            None => self.0.calls.with_label_values(&[driver, method, code]),
+            Some(migrated) => self.0.migratable_calls.with_label_values(&[driver, method, code, &migrated.to_string()]),
+        };
+        series.observe(took.as_secs_f64());
+    }
+
+    pub fn attachment_queue(&self) -> QueueMetrics {
+        self.0.attachment_queue.clone()
+    }
+
+    pub fn volume_queue(&self) -> QueueMetrics {
+        self.0.volume_queue.clone()
+    }
+
+    pub fn set_leader(&self, lease: &str, leading: bool) {
+        self.0.leader.with_label_values(&[lease]).set(leading.into());
+    }
+
+    pub fn set_driver_connected(&self, connected: bool) {
+        self.0.driver_connected.set(connected.into());
+    }
+
+    /// Reports the backlog and the present age of its oldest member, which then keeps growing by itself.
+    pub fn set_pending(&self, operation: Operation, count: usize, oldest: Option<Duration>) {
+        self.0.pending.with_label_values(&operation.label()).set(count.try_into().unwrap_or(i64::MAX));
+        lock(&self.0.oldest_reported)[operation as usize] = oldest.map(|age| (age, Instant::now()));
+    }
+
+    /// Every metric as of now, in Prometheus' text format.
+    pub(super) fn render(&self) -> prometheus::Result<String> {
+        self.0.attachment_queue.update_ages();
+        self.0.volume_queue.update_ages();
+        for (operation, reported) in Operation::ALL.into_iter().zip(*lock(&self.0.oldest_reported)) {
+            let age = reported.map_or(Duration::ZERO, |(age, at)| age.saturating_add(at.elapsed()));
+            self.0.oldest_pending.with_label_values(&operation.label()).set(age.as_secs_f64());
+        }
+
+        let mut families = self.0.registry.gather();
+        for mut extra in self.0.migratable_registry.gather() {
+            match families.iter_mut().find(|family| family.name() == extra.name()) {
+                Some(family) => family.mut_metric().extend(extra.take_metric()),
+                None => families.push(extra),
+            }
+        }
+        TextEncoder.encode_to_string(&families)
+    }
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+pub(super) fn register<C: Collector + Clone + 'static>(registry: &Registry, collector: prometheus::Result<C>) -> C {
+    collector
+        .and_then(|collector| registry.register(Box::new(collector.clone())).map(|()| collector))
+        .expect("metric names are constants, valid and distinct")
+}

@@ -1,0 +1,18 @@
+//! What an operator sees of the process: logs, metrics and health checks.
+
+mod health;
+mod logs;
+mod metrics;
+mod queue_metrics;
+mod server;
+
+pub use health::Health;
+pub use logs::{LogFormat, LogSettings, init};
+pub use metrics::{Metrics, Operation};
+pub use queue_metrics::{QueueMetrics, Work};
+pub use server::{HttpSettings, Server};
+
+/// Locks state that each holder leaves whole, so that a panic elsewhere is no reason to refuse it.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
