@@ -85,11 +85,15 @@ pub fn parse(args: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Conf
     let flags = command
         .try_get_matches_from(flags)
         .and_then(|matches| Flags::from_arg_matches(&matches))
-        .map_err(|error| Exit::Invalid(error.to_string().trim_start_matches("error: ").trim_end().to_owned()))?;
+        .map_err(|error| Exit::Invalid(one_line(&error)))?;
     if flags.version {
         return Err(Exit::Version);
     }
     check::settings(flags, &ignored, pod_namespace).map_err(Exit::Invalid)
+}
+
+fn one_line(error: &clap::Error) -> String {
+    error.to_string().trim_start_matches("error: ").split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 fn pod_namespace() -> String {
@@ -100,3 +104,6 @@ fn pod_namespace() -> String {
         .or_else(|| mounted().map(|text| text.trim().to_owned()).filter(|namespace| !namespace.is_empty()))
         .unwrap_or_else(|| "default".to_owned())
 }
+
+#[cfg(test)]
+mod tests;

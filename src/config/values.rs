@@ -133,3 +133,6 @@ pub fn labels(text: &str) -> Parsed<Pairs<String>> {
     };
     text.split(',').map(label).collect::<Parsed<_>>().map(Pairs)
 }
+
+#[cfg(test)]
+mod tests;

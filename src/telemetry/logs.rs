@@ -199,3 +199,6 @@ fn one_line(text: &str) -> String {
     }
     line + "\n"
 }
+
+#[cfg(test)]
+mod tests;

@@ -7,6 +7,7 @@ use std::{
 
 use prometheus::{
     GaugeVec, HistogramOpts, HistogramVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder, core::Collector,
+    proto::MetricFamily,
 };
 use tokio::time::Instant;
 
@@ -123,6 +124,10 @@ impl Metrics {
 
     /// Every metric as of now, in Prometheus' text format.
     pub(super) fn render(&self) -> prometheus::Result<String> {
+        TextEncoder.encode_to_string(&self.gather())
+    }
+
+    fn gather(&self) -> Vec<MetricFamily> {
         self.0.attachment_queue.update_ages();
         self.0.volume_queue.update_ages();
         for (operation, reported) in Operation::ALL.into_iter().zip(*lock(&self.0.oldest_reported)) {
@@ -137,7 +142,21 @@ impl Metrics {
                 None => families.push(extra),
             }
         }
-        TextEncoder.encode_to_string(&families)
+        #[cfg(target_os = "linux")]
+        refine_cpu_time(&mut families);
+        families
+    }
+}
+
+/// The process collector counts whole seconds, which would turn the rate of a quiet process into rare spikes.
+#[cfg(target_os = "linux")]
+fn refine_cpu_time(families: &mut [MetricFamily]) {
+    let Ok(stat) = procfs::process::Process::myself().and_then(|process| process.stat()) else { return };
+    let mut seconds = prometheus::proto::Counter::default();
+    seconds.set_value((stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64);
+    let cpu = families.iter_mut().find(|family| family.name() == "process_cpu_seconds_total");
+    if let Some(metric) = cpu.and_then(|family| family.mut_metric().first_mut()) {
+        metric.set_counter(seconds);
     }
 }
 
@@ -152,3 +171,6 @@ pub(super) fn register<C: Collector + Clone + 'static>(registry: &Registry, coll
         .and_then(|collector| registry.register(Box::new(collector.clone())).map(|()| collector))
         .expect("metric names are constants, valid and distinct")
 }
+
+#[cfg(test)]
+mod tests;

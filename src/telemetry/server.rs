@@ -148,3 +148,6 @@ fn reply(status: StatusCode, body: String) -> Response<String> {
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
     response
 }
+
+#[cfg(test)]
+mod tests;

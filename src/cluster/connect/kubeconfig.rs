@@ -104,3 +104,6 @@ pub(super) fn certificates(pem: &[u8]) -> anyhow::Result<Vec<CertificateDer<'sta
     ensure!(!found.is_empty(), "no certificate in PEM format");
     Ok(found)
 }
+
+#[cfg(test)]
+mod tests;

@@ -72,3 +72,6 @@ fn address(host: &str) -> Option<IpAddr> {
 fn unbracketed(host: &str) -> &str {
     host.trim_start_matches('[').trim_end_matches(']')
 }
+
+#[cfg(test)]
+mod tests;

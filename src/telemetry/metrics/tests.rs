@@ -1,0 +1,83 @@
+use std::collections::BTreeSet;
+
+use tokio::time::advance;
+
+use super::*;
+
+const PUBLISH: &str = "/csi.v1.Controller/ControllerPublishVolume";
+const SECOND: Duration = Duration::from_secs(1);
+
+fn value(metrics: &Metrics, series: &str) -> f64 {
+    let text = metrics.render().unwrap();
+    let sample = text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+    sample.unwrap_or_else(|| panic!("no {series} in\n{text}")).parse().unwrap()
+}
+
+#[test]
+fn calls_with_and_without_the_migrated_label_form_one_family() {
+    let metrics = Metrics::new();
+    metrics.observe_call("d", PUBLISH, "OK", Some(false), SECOND / 5);
+    let labels = format!(r#"driver_name="d",grpc_status_code="OK",method_name="{PUBLISH}""#);
+    let bucket = |le| format!(r#"csi_sidecar_operations_seconds_bucket{{{labels},migrated="false",le="{le}"}}"#);
+    assert_eq!((value(&metrics, &bucket("0.1")), value(&metrics, &bucket("0.25"))), (0.0, 1.0));
+
+    metrics.observe_call("d", PUBLISH, "OK", None, 3 * SECOND);
+    assert_eq!(value(&metrics, &format!("csi_sidecar_operations_seconds_sum{{{labels}}}")), 3.0);
+    assert_eq!(metrics.render().unwrap().matches("# TYPE csi_sidecar_operations_seconds ").count(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_oldest_pending_operation_ages_between_reports() {
+    let metrics = Metrics::new();
+    let oldest =
+        |operation| value(&metrics, &format!(r#"csi_attacher_oldest_pending_seconds{{operation="{operation}"}}"#));
+    metrics.set_pending(Operation::Detach, 2, Some(5 * SECOND));
+    advance(10 * SECOND).await;
+    assert_eq!((oldest("attach"), oldest("detach")), (0.0, 15.0));
+    assert_eq!(value(&metrics, r#"csi_attacher_pending_operations{operation="detach"}"#), 2.0);
+    metrics.set_pending(Operation::Detach, 0, None);
+    assert_eq!(oldest("detach"), 0.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn work_counts_as_unfinished_until_it_is_dropped() {
+    let metrics = Metrics::new();
+    let seconds = || {
+        [
+            "unfinished_work_seconds",
+            "longest_running_processor_seconds",
+            "work_duration_seconds_sum",
+            "queue_duration_seconds_sum",
+        ]
+        .map(|name| value(&metrics, &format!(r#"workqueue_{name}{{name="csi-attacher-va"}}"#)))
+    };
+    let first = metrics.attachment_queue().start(SECOND);
+    advance(3 * SECOND).await;
+    let _second = metrics.attachment_queue().start(SECOND);
+    let _elsewhere = metrics.volume_queue().start(SECOND);
+    advance(4 * SECOND).await;
+    assert_eq!(seconds(), [11.0, 7.0, 0.0, 2.0]);
+    drop(first);
+    assert_eq!(seconds(), [4.0, 4.0, 7.0, 2.0]);
+}
+
+#[test]
+fn the_manual_lists_each_metric_with_its_type_and_labels() {
+    let metrics = Metrics::new();
+    metrics.observe_call("d", PUBLISH, "OK", Some(true), SECOND);
+    metrics.set_leader("lease", true);
+    let exported: BTreeSet<_> = (metrics.gather().iter())
+        .map(|family| {
+            let labels: Vec<_> =
+                family.get_metric()[0].get_label().iter().map(|label| format!("`{}`", label.name())).collect();
+            let kind = format!("{:?}", family.get_field_type()).to_lowercase();
+            [format!("`{}`", family.name()), kind, labels.join(", ")].join("|")
+        })
+        .collect();
+    let rows = include_str!("../../../docs/metrics.md")
+        .lines()
+        .filter(|row| row.starts_with("| `") && row.matches('|').count() == 5);
+    let documented: BTreeSet<_> =
+        rows.map(|row| row.split('|').skip(1).take(3).map(str::trim).collect::<Vec<_>>().join("|")).collect();
+    assert_eq!(documented, exported);
+}
