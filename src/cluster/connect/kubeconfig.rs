@@ -1,26 +1,15 @@
 //! Picks a kubeconfig's cluster and user as client-go does.
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, bail, ensure};
 use base64::Engine;
 use http::{Uri, uri::Scheme};
 use kube::{
     Config,
-    config::{AuthInfo, Cluster, ExecAuthCluster, KubeConfigOptions, Kubeconfig, KubeconfigError},
+    config::{AuthInfo, Cluster, ExecAuthCluster, KubeConfigOptions, Kubeconfig},
 };
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
 use super::{flat, given, proxy};
-
-/// Says why a kubeconfig could not be read. The parser's own message quotes the file, credentials included.
-pub fn read_error(error: KubeconfigError) -> anyhow::Error {
-    match error {
-        KubeconfigError::Parse(error) => match error.location() {
-            Some(at) => anyhow!("not a valid kubeconfig at line {}, column {}", at.line(), at.column()),
-            None => anyhow!("not a valid kubeconfig"),
-        },
-        error => flat(error),
-    }
-}
 
 /// The settings of the current context, or of what `choice` names instead.
 pub fn select(file: &Kubeconfig, choice: &KubeConfigOptions) -> anyhow::Result<Config> {

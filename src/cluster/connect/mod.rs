@@ -1,10 +1,11 @@
 //! From a kubeconfig or a service account to a client of the API server.
 //!
-//! kube supplies the file format and the trust store. The rest follows client-go where kube does not: how proxies are
+//! kube supplies the types and the trust store. The rest follows client-go where kube does not: how proxies are
 //! chosen, which credential wins, and that each kind of credential is renewed.
 
 mod credentials;
 mod exec;
+mod file;
 mod kubeconfig;
 mod pool;
 mod proxy;
@@ -14,14 +15,11 @@ use std::path::Path;
 
 use anyhow::Context;
 use http::{HeaderValue, header::USER_AGENT};
-use kube::{
-    Client, Config,
-    client::ConfigExt,
-    config::{KubeConfigOptions, Kubeconfig},
-};
+use kube::{Client, Config, client::ConfigExt, config::KubeConfigOptions};
 use tower::ServiceBuilder;
 
-pub use kubeconfig::{read_error, select};
+pub use file::read;
+pub use kubeconfig::select;
 use transport::Transport;
 
 /// Reads the given kubeconfig, or else the pod's service account. `$KUBECONFIG` plays no part.
@@ -29,8 +27,7 @@ pub async fn load(kubeconfig: Option<&Path>) -> anyhow::Result<Config> {
     let Some(path) = kubeconfig else {
         return in_cluster().context("no --kubeconfig is given, and this is no pod with a service account");
     };
-    Kubeconfig::read_from(path)
-        .map_err(read_error)
+    read(path)
         .and_then(|file| select(&file, &KubeConfigOptions::default()))
         .with_context(|| format!("kubeconfig {path:?}"))
 }

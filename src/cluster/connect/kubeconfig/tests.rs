@@ -28,7 +28,7 @@ async fn an_error_is_one_line_that_names_the_cause_and_quotes_no_credential() {
     let server = "server: 'https://127.0.0.1:1', insecure-skip-tls-verify: true";
     for (cluster, user, cause) in [
         (server, "token: [hunter2", "line "),
-        (server, "exec: hunter2", "line 4"),
+        (server, "exec: hunter2", "users[0].user.exec"),
         (server, r#"token: "hunter2\nx""#, "control characters"),
         (server, "tokenFile: absent", "cannot read the token file"),
         (server, "client-certificate-data: AAAA, client-key-data: hunter2!", "client-key: the data is not base64"),
