@@ -1,6 +1,21 @@
 //! The real binary between a real control plane and the example driver, seen only from outside.
 
+mod admission;
+mod backoff;
+mod crashes;
+mod detach;
+mod drift;
+mod errors;
+mod in_tree;
 mod lifecycle;
+mod observability;
+mod process;
+mod record;
+mod requests;
+mod stale;
+mod support;
+mod vanished;
+mod writes;
 
 use std::path::PathBuf;
 

@@ -140,3 +140,24 @@ impl Drop for Process {
         self.kill();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+
+    use super::*;
+
+    /// The janitor cannot tell a drop from the death of this process: either closes its pipe.
+    #[tokio::test]
+    async fn children_and_the_folder_end_with_the_sandbox() -> Result<()> {
+        let sandbox = Sandbox::new()?;
+        let dir = sandbox.dir().to_owned();
+        let child = sandbox.spawn("sleep", Command::new("sleep").arg("600"))?;
+        assert!(child.is_running() && dir.exists());
+
+        drop(sandbox);
+        assert_eq!(child.exited().await?.signal(), Some(Signal::KILL.as_raw()));
+        assert!(!dir.exists());
+        Ok(())
+    }
+}

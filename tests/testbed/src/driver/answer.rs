@@ -33,7 +33,7 @@ impl Answer {
 
     /// Fails and changes nothing.
     pub fn fail(code: Code, message: impl Into<String>) -> Self {
-        Self { takes_effect: false, ..Self::fail_after_effect(code, message) }
+        Self::fail_after_effect(code, message).without_effect()
     }
 
     /// Does the work and reports a failure all the same.
@@ -44,6 +44,11 @@ impl Answer {
     /// Never does the work and never answers.
     pub fn hang() -> Self {
         Self::ok().held(&Gate::new())
+    }
+
+    /// Skips the work. If that is reported as a success, the reply is empty.
+    pub fn without_effect(self) -> Self {
+        Self { takes_effect: false, ..self }
     }
 
     pub fn delayed(self, delay: Duration) -> Self {

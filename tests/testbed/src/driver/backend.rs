@@ -40,7 +40,7 @@ impl<R> Default for Method<R> {
 
 impl<R: Clone> Method<R> {
     /// Records a call and plays the hook's answer, with `effect` as the call's work.
-    pub async fn serve<T>(
+    pub async fn serve<T: Default>(
         &self,
         request: Request<R>,
         effect: impl FnOnce(&R, &Answer) -> Result<T, Status>,
@@ -62,7 +62,7 @@ impl<R: Clone> Method<R> {
         if let Some(gate) = &answer.before_effect {
             gate.pass().await;
         }
-        let done = if answer.takes_effect { effect(&request, &answer) } else { Err(Status::aborted("not done")) };
+        let done = if answer.takes_effect { effect(&request, &answer) } else { Ok(T::default()) };
         if let Some(gate) = &answer.after_effect {
             gate.pass().await;
         }

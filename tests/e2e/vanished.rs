@@ -1,0 +1,83 @@
+//! Attachments that are forced away, finalizer and all.
+
+use anyhow::Result;
+use serde_json::json;
+use testbed::{Answer, Attacher, Gate, Scene, stays, until};
+
+use crate::support::*;
+use crate::{drift, scene};
+
+/// Holds the next publish call at the gate that it returns.
+fn hold_next_publish(scene: &Scene) -> Gate {
+    let call = Gate::new();
+    scene.driver.on_publish(once(Answer::ok().held(&call)));
+    call
+}
+
+/// The attachment of `v` to `n`, forced away while its first publish waits at the gate.
+async fn forced_away_in_flight(scene: &Scene) -> Result<(Attacher, Gate)> {
+    let call = hold_next_publish(scene);
+    let attachment = one_volume(scene).await?;
+    let attacher = scene.start(&[QUICK_RETRY, NO_TIMEOUT])?;
+    call.reached().await?;
+    attachment.force_delete().await?;
+    Ok((attacher, call))
+}
+
+async fn keeps_the_disk(scene: &Scene) -> Result<()> {
+    until("the disk is published", async || Ok(scene.driver.nodes_of("v") == ["id-n"])).await?;
+    catch_up(scene).await?;
+    stays("nothing is unpublished", A_WHILE, async || Ok(scene.driver.unpublishes().is_empty())).await
+}
+
+#[tokio::test]
+async fn a_first_publish_that_nobody_wants_any_more_is_undone() -> Result<()> {
+    let scene = scene().await?;
+    let (_attacher, call) = forced_away_in_flight(&scene).await?;
+    scene.driver.on_unpublish(once(Answer::fail(testbed::Code::Internal, "try again")));
+    call.open();
+    let undone = async || Ok(unpublishes(&scene, "v").len() == 2 && scene.driver.published().is_empty());
+    until("the publish is undone", undone).await
+}
+
+#[tokio::test]
+async fn a_successor_under_any_name_keeps_the_disk() -> Result<()> {
+    let scene = scene().await?;
+    let (_attacher, call) = forced_away_in_flight(&scene).await?;
+    let successor = scene.attachment_with("v", "n", json!({ "metadata": { "name": scene.name("successor") } })).await?;
+    call.open();
+    successor.attached().await?;
+    keeps_the_disk(&scene).await
+}
+
+#[tokio::test]
+async fn a_disk_that_was_seen_attached_may_be_mounted_and_is_left() -> Result<()> {
+    let scene = scene().await?;
+    let attachment = one_volume(&scene).await?;
+    let _attacher = scene.start(&[QUICK_RETRY, NO_TIMEOUT])?;
+    attachment.attached().await?;
+    // Were it deleted first, the attacher might detach it before the finalizer is stripped.
+    attachment.patch(json!({ "metadata": { "finalizers": null } })).await?;
+    attachment.force_delete().await?;
+    keeps_the_disk(&scene).await?;
+
+    // Nor does its successor's first publish give the right to unpublish.
+    let call = hold_next_publish(&scene);
+    scene.attachment("v", "n").await?;
+    call.reached().await?;
+    attachment.force_delete().await?;
+    call.open();
+    keeps_the_disk(&scene).await
+}
+
+#[tokio::test]
+async fn a_repair_is_never_undone() -> Result<()> {
+    let scene = drift::scene().await?;
+    let (_attacher, attachment) = drift::attached(&scene, &[NO_TIMEOUT]).await?;
+    let call = hold_next_publish(&scene);
+    scene.driver.set_nodes("v", &[]);
+    call.reached().await?;
+    attachment.force_delete().await?;
+    call.open();
+    keeps_the_disk(&scene).await
+}
