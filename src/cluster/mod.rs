@@ -1,3 +1,23 @@
 //! Everything that speaks to the API server.
+//!
+//! Objects arrive as protobuf, which the API server encodes several times faster than JSON. `kube` has no protobuf
+//! support, so it supplies the authenticated connection, and listing and watching are done here.
 
+mod api;
 pub mod connect;
+pub mod convert;
+mod error;
+mod events;
+mod list;
+mod objects;
+mod patch;
+mod rate;
+mod watch;
+pub mod wire;
+
+pub use api::Api;
+pub use error::ApiError;
+pub use events::Events;
+pub use objects::Write;
+pub use rate::Rate;
+pub use watch::{Start, watch};

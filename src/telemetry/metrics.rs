@@ -12,24 +12,12 @@ use prometheus::{
 use tokio::time::Instant;
 
 use super::{QueueMetrics, lock};
+use crate::model::Operation;
 
 const CALL_BUCKETS: [f64; 13] = [0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 15.0, 25.0, 50.0, 120.0, 300.0, 600.0];
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Operation {
-    Attach,
-    Detach,
-}
-
-impl Operation {
-    const ALL: [Self; 2] = [Self::Attach, Self::Detach];
-
-    fn label(self) -> [&'static str; 1] {
-        match self {
-            Self::Attach => ["attach"],
-            Self::Detach => ["detach"],
-        }
-    }
+fn label(operation: Operation) -> [&'static str; 1] {
+    [operation.verb()]
 }
 
 /// All metrics of the process. Clones share them.
@@ -118,7 +106,7 @@ impl Metrics {
 
     /// Reports the backlog and the present age of its oldest member, which then keeps growing by itself.
     pub fn set_pending(&self, operation: Operation, count: usize, oldest: Option<Duration>) {
-        self.0.pending.with_label_values(&operation.label()).set(count.try_into().unwrap_or(i64::MAX));
+        self.0.pending.with_label_values(&label(operation)).set(count.try_into().unwrap_or(i64::MAX));
         lock(&self.0.oldest_reported)[operation as usize] = oldest.map(|age| (age, Instant::now()));
     }
 
@@ -132,7 +120,7 @@ impl Metrics {
         self.0.volume_queue.update_ages();
         for (operation, reported) in Operation::ALL.into_iter().zip(*lock(&self.0.oldest_reported)) {
             let age = reported.map_or(Duration::ZERO, |(age, at)| age.saturating_add(at.elapsed()));
-            self.0.oldest_pending.with_label_values(&operation.label()).set(age.as_secs_f64());
+            self.0.oldest_pending.with_label_values(&label(operation)).set(age.as_secs_f64());
         }
 
         let mut families = self.0.registry.gather();

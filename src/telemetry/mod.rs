@@ -8,7 +8,7 @@ mod server;
 
 pub use health::Health;
 pub use logs::{LogFormat, LogSettings, init};
-pub use metrics::{Metrics, Operation};
+pub use metrics::Metrics;
 pub use queue_metrics::{QueueMetrics, Work};
 pub use server::{HttpSettings, Server};
 

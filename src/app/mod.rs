@@ -1,0 +1,88 @@
+//! The sidecar from start to stop. Only bad configuration ends it with an error.
+
+mod driver;
+mod life;
+
+use std::{io::Write, process::ExitCode, sync::Arc};
+
+use anyhow::Context;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing::{error, info, warn};
+
+use crate::{
+    cluster::{Api, Events, Rate, connect},
+    config::{self, ApiRate, Config, Exit},
+    controller::Surroundings,
+    telemetry::{self, Health, Metrics, Server},
+};
+
+/// Runs the sidecar with the process's arguments, until SIGTERM or SIGINT.
+pub fn run() -> ExitCode {
+    let config = match config::parse(std::env::args_os()) {
+        Ok(config) => config,
+        Err(Exit::Invalid(reason)) => {
+            _ = writeln!(std::io::stderr(), "csi-attacher: {reason}");
+            return ExitCode::from(2);
+        }
+        Err(answer) => {
+            _ = writeln!(std::io::stdout(), "{answer}");
+            return ExitCode::SUCCESS;
+        }
+    };
+    telemetry::init(config.log);
+    // One thread does: nearly all time goes to waiting for the API server and the driver.
+    let result = tokio::runtime::Builder::new_current_thread().enable_all().build().map(|runtime| {
+        let result = runtime.block_on(serve(config));
+        // A name lookup or credential plugin that hangs must not delay the exit.
+        runtime.shutdown_background();
+        result
+    });
+    match result.context("cannot start the runtime").flatten() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            error!(error = format!("{error:#}"), "Cannot start");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn serve(config: Config) -> anyhow::Result<()> {
+    let shutdown = shutdown_signal().context("cannot listen for signals")?;
+    let credentials = connect::load(config.kubeconfig.as_deref()).await?;
+    let rate = match config.api_rate {
+        ApiRate::Limited { qps, burst } => Some(Rate::new(qps, burst)),
+        ApiRate::NotGiven | ApiRate::Unlimited => None,
+    };
+    // Leases get connections of their own and no rate limit, so that they never wait behind other traffic.
+    let leases = config.leader_election.as_ref().map(|_| connect::client(credentials.clone())).transpose()?;
+    let api = Api::new(connect::client(credentials)?, rate);
+
+    let (metrics, health) = (Metrics::new(), Health::default());
+    if let Some(http) = &config.http {
+        tokio::spawn(Server::bind(http).await?.serve(metrics.clone(), health.clone()));
+    }
+    info!(version = env!("CARGO_PKG_VERSION"), "Starting csi-attacher");
+    config.warnings.iter().for_each(|warning| warn!("{warning}"));
+
+    let around = Surroundings { config: Arc::new(config), events: Events::start(api.clone()), api, metrics, health };
+    life::live(&around, leases.as_ref(), &shutdown).await;
+    info!("Stopped");
+    Ok(())
+}
+
+/// As PID 1, a process gets no default action for these signals, so the handlers come first.
+fn shutdown_signal() -> std::io::Result<CancellationToken> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let shutdown = CancellationToken::new();
+    let trigger = shutdown.clone();
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        info!("Stopping");
+        trigger.cancel();
+    });
+    Ok(shutdown)
+}

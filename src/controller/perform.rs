@@ -1,0 +1,67 @@
+//! Performs one request, and says how it ended. Nothing here decides anything.
+
+use tracing::Instrument;
+
+use super::{Finished, narrate};
+use crate::{
+    cluster::{Api, ApiError, Write},
+    csi,
+    election::Term,
+    engine::Task,
+    model::{Change, Driver, Failure, Meta},
+    plan::{Outcome, Request},
+};
+
+pub struct Hands<'a> {
+    pub api: &'a Api,
+    pub csi: &'a csi::Client,
+    pub driver: &'a Driver,
+    pub term: &'a Term,
+    pub error_codes: bool,
+}
+
+impl Hands<'_> {
+    pub async fn perform(&self, task: Task) -> Finished {
+        let outcome = self.request(&task.attachment.meta, &task.request).instrument(narrate::span(&task.attachment));
+        let outcome = outcome.await.unwrap_or_else(|error| match error.is_transient() {
+            true => Outcome::Unanswered(error.to_string()),
+            false => Outcome::Rejected(error.to_string()),
+        });
+        Finished::Task(task, outcome)
+    }
+
+    pub async fn release(&self, volume: Meta) -> Finished {
+        let result = self.api.release_volume(self.driver, &volume).await.map(Write::current);
+        Finished::Release(volume, result)
+    }
+
+    async fn request(&self, attachment: &Meta, request: &Request) -> Result<Outcome, ApiError> {
+        // The process may have been paused since the request was planned, and its timers not yet have fired.
+        if !self.term.holds() {
+            return Ok(Outcome::Unanswered("this replica no longer leads".into()));
+        }
+        Ok(match request {
+            Request::ReadAttachment => Outcome::Attachment(self.api.attachment(&attachment.name).await?),
+            Request::Write(Change::Failed(failure)) if !self.error_codes => {
+                self.write(attachment, &Change::Failed(Failure { code: None, ..failure.clone() })).await?
+            }
+            Request::Write(change) => self.write(attachment, change).await?,
+            Request::ReadVolume(name) => Outcome::Volume(self.api.volume(name).await?),
+            Request::HoldVolume(volume) => Outcome::Volume(self.api.hold_volume(self.driver, volume).await?.current()),
+            Request::ReadSecret(secret) => {
+                self.api.secret(secret).await?.map_or_else(Outcome::Rejected, Outcome::Secret)
+            }
+            Request::Publish(call) => self.csi.publish(call).await.map_or_else(Outcome::CallFailed, Outcome::Published),
+            Request::Unpublish(call) => {
+                self.csi.unpublish(call).await.map_or_else(Outcome::CallFailed, |()| Outcome::Unpublished)
+            }
+        })
+    }
+
+    async fn write(&self, attachment: &Meta, change: &Change) -> Result<Outcome, ApiError> {
+        Ok(match self.api.change(self.driver, attachment, change).await? {
+            Write::Done(written) => Outcome::Written(written),
+            Write::Outdated(current) => Outcome::Attachment(current),
+        })
+    }
+}

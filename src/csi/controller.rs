@@ -1,0 +1,81 @@
+//! The calls of the driver's controller service.
+
+use super::{
+    Client,
+    proto::{self, controller_client::ControllerClient, volume_capability as capability},
+};
+use crate::model::{AccessMode, AccessType, CallError, Capability, Publish, PublishContext, Sensitive, Unpublish};
+
+/// The largest page of `ListVolumes`. Other replies keep gRPC's usual limit of 4 MiB.
+const MAX_PAGE_BYTES: usize = 128 << 20;
+
+impl Client {
+    pub async fn publish(&self, call: &Publish) -> Result<PublishContext, CallError> {
+        let attributes = call.spec.profile.attributes.iter();
+        let request = proto::ControllerPublishVolumeRequest {
+            volume_id: call.spec.handle.to_string(),
+            node_id: call.node_id.to_string(),
+            volume_capability: Some((&call.capability).into()),
+            readonly: call.read_only,
+            secrets: call.secrets.0.clone(),
+            volume_context: attributes.map(|(key, value)| (key.to_string(), value.to_string())).collect(),
+        };
+        let mut controller = ControllerClient::new(self.channel.clone());
+        let method = "/csi.v1.Controller/ControllerPublishVolume";
+        let reply =
+            self.call(method, call.migrated, request, |call| controller.controller_publish_volume(call)).await?;
+        Ok(Sensitive(reply.publish_context))
+    }
+
+    pub async fn unpublish(&self, call: &Unpublish) -> Result<(), CallError> {
+        let request = proto::ControllerUnpublishVolumeRequest {
+            volume_id: call.handle.to_string(),
+            node_id: call.node_id.to_string(),
+            secrets: call.secrets.0.clone(),
+        };
+        let mut controller = ControllerClient::new(self.channel.clone());
+        let method = "/csi.v1.Controller/ControllerUnpublishVolume";
+        self.call(method, call.migrated, request, |call| controller.controller_unpublish_volume(call)).await?;
+        Ok(())
+    }
+
+    /// Shows `see` each handle and node ID of one page, and returns the next page's token, which is empty at the end.
+    pub async fn list_page(
+        &self,
+        max_entries: i32,
+        starting_token: String,
+        mut see: impl FnMut(&str, &str),
+    ) -> Result<String, CallError> {
+        let request = proto::ListVolumesRequest { max_entries, starting_token };
+        let mut controller = ControllerClient::new(self.channel.clone()).max_decoding_message_size(MAX_PAGE_BYTES);
+        let page =
+            self.call("/csi.v1.Controller/ListVolumes", false, request, |call| controller.list_volumes(call)).await?;
+        for (volume, status) in page.entries.into_iter().filter_map(|entry| entry.volume.zip(entry.status)) {
+            status.published_node_ids.iter().for_each(|node_id| see(&volume.volume_id, node_id));
+        }
+        Ok(page.next_token)
+    }
+}
+
+impl From<&Capability> for proto::VolumeCapability {
+    fn from(Capability { access, mode }: &Capability) -> Self {
+        use capability::access_mode::Mode;
+
+        let access_type = match access {
+            AccessType::Block => capability::AccessType::Block(capability::BlockVolume {}),
+            AccessType::Mount { fs_type, options } => capability::AccessType::Mount(capability::MountVolume {
+                fs_type: fs_type.to_string(),
+                mount_flags: options.0.iter().map(ToString::to_string).collect(),
+                volume_mount_group: String::new(),
+            }),
+        };
+        let mode = match mode {
+            AccessMode::SingleNodeWriter => Mode::SingleNodeWriter,
+            AccessMode::SingleNodeSingleWriter => Mode::SingleNodeSingleWriter,
+            AccessMode::SingleNodeMultiWriter => Mode::SingleNodeMultiWriter,
+            AccessMode::MultiNodeReaderOnly => Mode::MultiNodeReaderOnly,
+            AccessMode::MultiNodeMultiWriter => Mode::MultiNodeMultiWriter,
+        };
+        Self { access_type: Some(access_type), access_mode: Some(capability::AccessMode { mode: mode.into() }) }
+    }
+}

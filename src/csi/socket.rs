@@ -1,0 +1,63 @@
+//! One connection to the driver's socket, whose end is noticed.
+//!
+//! A tonic channel reconnects silently, but a restarted driver may be another version with other capabilities. So the
+//! channel is given a single stream, and the stream tells when it is dropped.
+
+use std::{
+    io,
+    path::Path,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use hyper_util::rt::TokioIo;
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::UnixStream,
+};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tonic::transport::{Channel, Endpoint};
+
+/// As in Go's client. An error's description travels in a header, and some drivers send a stack trace.
+const MAX_HEADER_BYTES: u32 = 16 << 20;
+
+/// The token is cancelled when the connection is lost.
+pub async fn connect(path: &Path) -> anyhow::Result<(Channel, CancellationToken)> {
+    let lost = CancellationToken::new();
+    let mut stream = Some(Watched { stream: UnixStream::connect(path).await?, _lost: lost.clone().drop_guard() });
+    let reconnecting = lost.clone();
+    let connector = tower::service_fn(move |_| {
+        std::future::ready(stream.take().map(TokioIo::new).ok_or_else(|| {
+            reconnecting.cancel();
+            io::Error::new(io::ErrorKind::NotConnected, "the connection to the driver was lost")
+        }))
+    });
+    // Some servers reject any other authority.
+    let endpoint = Endpoint::from_static("http://localhost").http2_max_header_list_size(MAX_HEADER_BYTES);
+    Ok((endpoint.connect_with_connector(connector).await?, lost))
+}
+
+struct Watched {
+    stream: UnixStream,
+    _lost: DropGuard,
+}
+
+impl AsyncRead for Watched {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(cx, buffer)
+    }
+}
+
+impl AsyncWrite for Watched {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(cx, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}

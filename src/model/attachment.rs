@@ -1,0 +1,114 @@
+use super::{Meta, PublishContext, Record, Spec, Text, UnreadableRecord, Volume, names};
+
+/// A VolumeAttachment.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Attachment {
+    pub meta: Meta,
+    pub attacher: Text,
+    pub node: Text,
+    pub source: Source,
+    pub attached: bool,
+    /// When the present operation was asked for, by creation or deletion, in seconds since 1970.
+    pub requested_at: i64,
+    /// From [`names::NODE_ID_ANNOTATION`]; never empty.
+    pub node_id: Option<Text>,
+    pub record: Option<Box<Result<Record, UnreadableRecord>>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Source {
+    /// The name of a PersistentVolume.
+    Volume(Text),
+    Inline(Spec),
+    /// A kind of source that is newer than we are.
+    Unknown,
+}
+
+impl Attachment {
+    pub fn volume_name(&self) -> Option<&Text> {
+        match &self.source {
+            Source::Volume(name) => Some(name),
+            Source::Inline(_) | Source::Unknown => None,
+        }
+    }
+
+    /// The record, if there is one and it can be read.
+    pub fn record(&self) -> Option<&Record> {
+        self.record.as_deref()?.as_ref().ok()
+    }
+
+    pub fn unreadable_record(&self) -> Option<&UnreadableRecord> {
+        self.record.as_deref()?.as_ref().err()
+    }
+
+    /// The handle of the volume, as far as the attachment itself says.
+    pub fn own_handle(&self) -> Option<&Text> {
+        match &self.source {
+            Source::Inline(spec) => Some(&spec.handle),
+            Source::Volume(_) | Source::Unknown => self.record().map(|record| &record.handle),
+        }
+    }
+
+    /// The handle of the volume, given the PersistentVolume that the attachment names.
+    pub fn handle<'a>(&'a self, volume: Option<&'a Volume>) -> Option<&'a Text> {
+        self.own_handle().or_else(|| volume?.handle())
+    }
+
+    /// False if the name proves that Kubernetes made this attachment for another handle.
+    pub fn name_fits(&self, handle: &str) -> bool {
+        !names::is_hashed(&self.meta.name) || *self.meta.name == names::attachment(handle, &self.attacher, &self.node)
+    }
+
+    /// Every node ID that the volume may have been published to, oldest first.
+    pub fn node_ids(&self) -> impl Iterator<Item = &Text> {
+        let recorded = self.record().map_or(&[][..], |record| &record.node_ids);
+        recorded.iter().chain(self.node_id.iter().filter(|id| !recorded.contains(id)))
+    }
+
+    pub fn operation(&self) -> Operation {
+        if self.meta.deleting { Operation::Detach } else { Operation::Attach }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Operation {
+    Attach,
+    Detach,
+}
+
+impl Operation {
+    pub const ALL: [Self; 2] = [Self::Attach, Self::Detach];
+
+    pub fn verb(self) -> &'static str {
+        match self {
+            Self::Attach => "attach",
+            Self::Detach => "detach",
+        }
+    }
+}
+
+/// Why an attach or detach failed, in words that are safe to store and to log.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Failure {
+    pub operation: Operation,
+    pub message: String,
+    /// The gRPC code for `errorCode`.
+    pub code: Option<i32>,
+}
+
+/// A write to an attachment. It takes effect only on the very version that it was planned from.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Change {
+    /// Add our finalizer and say what is about to be published. Without a record, the stored one stays.
+    Claim {
+        node_id: Text,
+        record: Option<Record>,
+    },
+    /// Take back a claim that no call has followed.
+    Withdraw,
+    Attached(PublishContext),
+    Failed(Failure),
+    Detached,
+    /// Remove our finalizer.
+    Release,
+}

@@ -1,0 +1,72 @@
+//! Objects for unit tests.
+
+use std::sync::Arc;
+
+use proptest::test_runner::{Config, RngSeed};
+
+use super::*;
+
+pub fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+pub fn driver() -> Driver {
+    Driver::new("disk.example.com", Abilities { publish: true, ..Abilities::default() })
+}
+
+pub fn meta(name: &str) -> Meta {
+    Meta { name: name.into(), uid: format!("uid-{name}").into(), version: 1, deleting: false, finalizers: [].into() }
+}
+
+pub fn held(meta: Meta) -> Meta {
+    Meta { finalizers: [driver().finalizer].into(), ..meta }
+}
+
+pub fn spec(handle: &str) -> Spec {
+    let access_modes = AccessModes::from_iter(["ReadWriteOnce"]);
+    Spec {
+        handle: handle.into(),
+        profile: Arc::new(Profile { driver: driver().name, access_modes, ..Profile::default() }),
+    }
+}
+
+/// A PersistentVolume whose handle is `handle-<name>`.
+pub fn volume(name: &str) -> Volume {
+    Volume { meta: meta(name), spec: Ok(spec(&format!("handle-{name}"))), migrated_to: None }
+}
+
+/// A CSINode whose ID is `id-<name>`.
+pub fn node(name: &str) -> Node {
+    Node { meta: meta(name), id: Some(format!("id-{name}").into()) }
+}
+
+/// A new attachment named `<volume>-<node>`.
+pub fn attachment(volume: &str, node: &str) -> Attachment {
+    Attachment {
+        meta: meta(&format!("{volume}-{node}")),
+        attacher: driver().name,
+        node: node.into(),
+        source: Source::Volume(volume.into()),
+        attached: false,
+        requested_at: 0,
+        node_id: None,
+        record: None,
+    }
+}
+
+/// An attachment as it is after our claim.
+pub fn claimed(volume: &str, node: &str) -> Attachment {
+    let (new, id) = (attachment(volume, node), Text::from(format!("id-{node}")));
+    let record = Record { handle: format!("handle-{volume}").into(), secret: None, node_ids: vec![id.clone()] };
+    Attachment { meta: held(new.meta), node_id: Some(id), record: Some(Box::new(Ok(record))), ..new }
+}
+
+pub fn attached(volume: &str, node: &str) -> Attachment {
+    Attachment { attached: true, ..claimed(volume, node) }
+}
+
+pub fn deleting(mut attachment: Attachment) -> Attachment {
+    attachment.meta.deleting = true;
+    attachment.meta.version += 1;
+    attachment
+}

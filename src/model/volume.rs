@@ -1,0 +1,90 @@
+use std::{fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Meta, Sensitive, Text};
+
+/// A PersistentVolume.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Volume {
+    pub meta: Meta,
+    /// The volume in CSI's terms, or why it cannot be put in them.
+    pub spec: Result<Spec, Text>,
+    /// For an in-tree source only: the driver that its `migrated-to` annotation names, or else the empty text.
+    pub migrated_to: Option<Text>,
+}
+
+impl Volume {
+    pub fn handle(&self) -> Option<&Text> {
+        self.spec.as_ref().ok().map(|spec| &spec.handle)
+    }
+
+    pub fn is_served_by(&self, driver: &str) -> bool {
+        self.spec.as_ref().is_ok_and(|spec| *spec.profile.driver == *driver)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Spec {
+    pub handle: Text,
+    pub profile: Arc<Profile>,
+}
+
+/// All of a volume but its handle. The volumes of one StorageClass mostly share one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Profile {
+    pub driver: Text,
+    pub access_modes: AccessModes,
+    pub block: bool,
+    pub read_only: bool,
+    /// Translated from an in-tree source.
+    pub migrated: bool,
+    pub fs_type: Text,
+    pub mount_options: Sensitive<Vec<Text>>,
+    pub attributes: Vec<(Text, Text)>,
+    pub publish_secret: Option<Arc<SecretRef>>,
+    pub node_stage_secret: Option<Arc<SecretRef>>,
+    pub node_publish_secret: Option<Arc<SecretRef>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct AccessModes {
+    pub read_write_once: bool,
+    pub read_write_once_pod: bool,
+    pub read_only_many: bool,
+    pub read_write_many: bool,
+}
+
+impl AccessModes {
+    pub fn is_multi_node(self) -> bool {
+        self.read_only_many || self.read_write_many
+    }
+}
+
+impl<Name: AsRef<[u8]>> FromIterator<Name> for AccessModes {
+    fn from_iter<I: IntoIterator<Item = Name>>(names: I) -> Self {
+        let mut modes = Self::default();
+        for name in names {
+            match name.as_ref() {
+                b"ReadWriteOnce" => modes.read_write_once = true,
+                b"ReadWriteOncePod" => modes.read_write_once_pod = true,
+                b"ReadOnlyMany" => modes.read_only_many = true,
+                b"ReadWriteMany" => modes.read_write_many = true,
+                _ => {}
+            }
+        }
+        modes
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct SecretRef {
+    pub namespace: Text,
+    pub name: Text,
+}
+
+impl fmt::Display for SecretRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
