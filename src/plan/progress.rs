@@ -108,7 +108,8 @@ impl Progress {
     /// Takes in how `request` ended. `attachment` is the version that it was planned from.
     pub fn record(&mut self, attachment: &Attachment, request: &Request, outcome: &Outcome) -> Verdict {
         if request.is_call() {
-            self.evidence.unused_claim = false;
+            // A call may take minutes, so what was read before it is too old for another.
+            self.evidence = Evidence { volume: self.evidence.volume.take(), ..Evidence::default() };
             self.called |= matches!(request, Request::Publish(_));
         }
         match (request, outcome) {
