@@ -72,6 +72,30 @@ async fn a_retry_does_not_unpublish_the_disk_of_an_unseen_successor() -> Result<
 }
 
 #[tokio::test]
+async fn what_was_read_for_one_call_does_not_justify_the_next() -> Result<()> {
+    let scene = scene().await?;
+    let proxy = scene.proxy()?;
+    let call = Gate::new();
+    scene.driver.on_publish(once(Answer::ok().held(&call)));
+    let attachment = one_volume(&scene).await?;
+    let _attacher = scene.attacher().through(&proxy).flags([QUICK_RETRY, NO_TIMEOUT]).start()?;
+    call.reached().await?;
+    attachment.delete().await?;
+    catch_up(&scene).await?;
+
+    // The cache asks for a detach, but while the publish was in flight the attachment has got a successor.
+    proxy.stall_watches("volumeattachments");
+    attachment.force_delete().await?;
+    scene.attachment("v", "n").await?;
+    call.open();
+    stays("nothing is unpublished", A_WHILE, async || Ok(scene.driver.unpublishes().is_empty())).await?;
+    proxy.resume_watches();
+    attachment.attached().await?;
+    assert!(scene.driver.unpublishes().is_empty());
+    Ok(())
+}
+
+#[tokio::test]
 async fn late_events_about_its_own_writes_repeat_nothing() -> Result<()> {
     let scene = scene().await?;
     let proxy = scene.proxy()?;
