@@ -4,6 +4,12 @@ use super::{Progress, Request, Step, Turn, View, capability};
 use crate::model::{Attachment, Change, Publish, Record, Source, Spec, Text, Volume};
 
 pub fn next(view: &View, progress: &Progress) -> Step {
+    let outdated =
+        |record: &Record| view.volume.and_then(Volume::handle).is_some_and(|handle| *handle != record.handle);
+    if progress.evidence.unused_claim && view.attachment.record().is_some_and(outdated) {
+        // The claim was made from a cached volume that has since been replaced under its name.
+        return Step::write(Change::Withdraw);
+    }
     match &progress.published {
         Some(context) if view.attachment.meta.is_held_by(view.driver) => Step::write(Change::Attached(context.clone())),
         _ => publish(view, progress).map_or_else(|first| first, |call| Step::Do(Request::Publish(call))),
