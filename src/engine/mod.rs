@@ -5,6 +5,8 @@ mod job;
 mod lists;
 mod releases;
 mod repairs;
+#[cfg(test)]
+mod rig;
 mod scheduler;
 #[cfg(test)]
 mod tests;

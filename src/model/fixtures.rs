@@ -70,3 +70,23 @@ pub fn deleting(mut attachment: Attachment) -> Attachment {
     attachment.meta.version += 1;
     attachment
 }
+
+/// What the API server makes of our write.
+pub fn changed(attachment: &Attachment, change: &Change) -> Attachment {
+    let mut after = attachment.clone();
+    let others = || attachment.meta.finalizers.iter().filter(|name| **name != driver().finalizer).cloned();
+    match change {
+        Change::Claim { node_id, record } => {
+            after.meta.finalizers = others().chain([driver().finalizer]).collect();
+            after.node_id = Some(node_id.clone());
+            after.record = record.clone().map(|record| Box::new(Ok(record))).or(after.record);
+        }
+        Change::Withdraw => (after.meta.finalizers, after.node_id, after.record) = (others().collect(), None, None),
+        Change::Attached(_) => after.attached = true,
+        Change::Failed(_) => {}
+        Change::Detached => after.attached = false,
+        Change::Release => after.meta.finalizers = others().collect(),
+    }
+    after.meta.version += 1;
+    after
+}
