@@ -130,7 +130,7 @@ impl Cache {
             if let Some(gone) = update.vanished()
                 && !self.mounts.take_detached(gone)
                 && gone.attached
-                && gone.meta.is_held_by(&self.driver)
+                && self.driver.can.publish
             {
                 self.note_abandoned(gone);
             }
