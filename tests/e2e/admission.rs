@@ -153,7 +153,8 @@ async fn an_attachment_deleted_while_it_waits_for_a_slot_is_never_published() ->
     let waiting = scene.volume("late", "n").await?;
     settles_at(&scene, 1).await?;
     waiting.delete().await?;
-    settles_at(&scene, 1).await?;
+    // A refusal needs no slot, and shows that the attacher has seen the deletion before it.
+    scene.attachment("absent", "n").await?.attach_error().await?;
     call.open();
     waiting.gone().await?;
     assert!(publishes(&scene, "late").is_empty());
