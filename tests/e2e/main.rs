@@ -3,9 +3,11 @@
 mod admission;
 mod backoff;
 mod crashes;
+mod credentials;
 mod detach;
 mod drift;
 mod errors;
+mod flags;
 mod in_tree;
 mod lifecycle;
 mod observability;
