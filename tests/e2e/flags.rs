@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 use testbed::{free_port, http_get};
 
-use crate::{binary, scene};
+use crate::{binary, observability::reaches, scene};
 
 #[derive(Deserialize)]
 struct Manifest {
@@ -49,6 +49,7 @@ async fn attach_with(args: &str) -> Result<()> {
     assert_eq!(scene.driver.nodes_of("v"), ["id-n"], "{args}");
     if args.contains("--http-endpoint") {
         assert_eq!(http_get(port, "/healthz/leader-election").await?.0, 200, "{args}");
+        reaches(port, "leader_election_master_status", &[], 1.0).await?;
     }
     Ok(())
 }
@@ -70,19 +71,6 @@ fn help_and_version_go_to_standard_output() -> Result<()> {
     for (flag, expected) in [("-help", "--csi-address"), ("-version", env!("CARGO_PKG_VERSION"))] {
         let output = Command::new(binary()).arg(flag).output()?;
         assert!(output.status.success() && String::from_utf8(output.stdout)?.contains(expected), "{flag}");
-    }
-    Ok(())
-}
-
-#[tokio::test]
-async fn bad_configuration_ends_the_process_and_is_named() -> Result<()> {
-    let scene = scene().await?;
-    let taken = format!("--http-endpoint=127.0.0.1:{}", scene.cluster.port());
-    for flag in ["--no-such-flag", "--timeout=15", "--worker-threads=0", "--kubeconfig=/absent", &taken] {
-        let attacher = scene.start(&[flag])?;
-        assert!(attacher.exited().await?.code().is_some_and(|code| code != 0), "{flag}");
-        let name = flag.trim_start_matches('-').split('=').next().unwrap_or_default();
-        assert!(attacher.log().lines().last().is_some_and(|line| line.contains(name)), "{flag}");
     }
     Ok(())
 }

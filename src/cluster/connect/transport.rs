@@ -80,7 +80,8 @@ async fn renew(mut session: OwnedMutexGuard<Session>) -> anyhow::Result<OwnedMut
         let adopted = exec::run(&plugin).and_then(|fresh| session.adopt(fresh));
         done.send(adopted.map(|()| session)).ok();
     })?;
-    renewed.await?
+    // Callers report only the innermost cause of a failed request, which alone would not name the plugin.
+    renewed.await?.map_err(|error| anyhow::anyhow!("{error:#}"))
 }
 
 impl Session {

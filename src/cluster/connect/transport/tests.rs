@@ -113,7 +113,7 @@ async fn a_plugins_failure_does_not_quote_its_output() {
     ] {
         let echo = Echo::start(json!({"exec": {"command": "sh", "args": ["-c", script]}})).await;
         let error = echo.presented(200).await.unwrap_err();
-        let causes: Vec<_> = anyhow::Chain::new(&*error).map(ToString::to_string).collect();
-        assert_eq!(causes, [r#"credential plugin "sh""#, cause]);
+        assert_eq!(error.to_string(), format!(r#"credential plugin "sh": {cause}"#));
+        assert!(error.source().is_none());
     }
 }
