@@ -43,7 +43,7 @@ impl Narrator<'_> {
         self.events.warn(&attachment.meta, reason, text);
     }
 
-    pub fn outcome(&self, Task { attachment, request }: &Task, outcome: &Outcome) {
+    pub fn outcome(&self, Task { attachment, vanished, request }: &Task, outcome: &Outcome) {
         let _span = span(attachment).entered();
         match (request, outcome) {
             (_, Outcome::Unanswered(error)) => warn!(error, "A request to the API server failed; trying again"),
@@ -56,6 +56,9 @@ impl Narrator<'_> {
             (Request::Publish(call), Outcome::Published(context)) => {
                 debug!(handle = &*call.spec.handle, node_id = &*call.node_id, "ControllerPublishVolume succeeded");
                 trace!(keys = self.keys(context.0.keys()), "The driver gave a publish context");
+            }
+            (Request::Unpublish(call), Outcome::Unpublished) if *vanished => {
+                info!(node_id = &*call.node_id, "Undid the publish for an attachment that was forced away");
             }
             (Request::Unpublish(call), Outcome::Unpublished) => {
                 debug!(handle = &*call.handle, node_id = &*call.node_id, "ControllerUnpublishVolume succeeded");

@@ -36,6 +36,7 @@ pub struct Settings {
 #[derive(Debug)]
 pub struct Task {
     pub attachment: Arc<Attachment>,
+    pub vanished: bool,
     pub request: Request,
 }
 

@@ -163,7 +163,7 @@ impl Rig {
         }
     }
 
-    fn answer(&mut self, Task { attachment, request }: &Task) -> Outcome {
+    fn answer(&mut self, Task { attachment, request, .. }: &Task) -> Outcome {
         let current = self.attachments.get(&attachment.meta.name).cloned();
         match request {
             Request::Write(change) if current.as_ref() == Some(attachment) => {

@@ -146,7 +146,8 @@ impl Scheduler {
         }
     }
 
-    pub fn task_ended(&mut self, Task { attachment, request }: &Task, outcome: &Outcome, cache: &Cache, now: Instant) {
+    pub fn task_ended(&mut self, task: &Task, outcome: &Outcome, cache: &Cache, now: Instant) {
+        let Task { attachment, request, .. } = task;
         let uid = &attachment.meta.uid;
         let Some(job) = self.jobs.get_mut(uid) else { return };
         let State::Working { requests, verdict } = job.state else { return };

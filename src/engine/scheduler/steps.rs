@@ -126,7 +126,11 @@ impl Scheduler {
                 context.cache.note_detached(&job.attachment);
             }
             self.api_requests += usize::from(!request.is_call());
-            self.effects.push(Effect::Perform(Task { attachment: job.attachment.clone(), request }));
+            self.effects.push(Effect::Perform(Task {
+                attachment: job.attachment.clone(),
+                vanished: job.vanished,
+                request,
+            }));
         }
     }
 
