@@ -21,8 +21,9 @@ use super::{
 
 /// Bounds the API server's memory and etcd's replies; ours does not depend on it.
 const PAGE_SIZE: usize = 2500;
-/// How long a list may send nothing.
-const PATIENCE: Duration = Duration::from_secs(40);
+/// How long a list may send nothing. With the time that a connection may idle in the pool, it bounds how long a silent
+/// one goes unnoticed.
+const PATIENCE: Duration = Duration::from_secs(30);
 /// Several times what etcd stores in one object.
 pub(super) const MAX_OBJECT_BYTES: usize = 16 << 20;
 

@@ -35,8 +35,8 @@ use super::{credentials::Identity, flat, kubeconfig::certificates};
 
 /// Covers the proxy's and TLS's handshakes too.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Shorter than load balancers keep an idle connection, and it frees the buffers of a burst.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
+/// An idle connection may have gone silent, which only its next request shows. This also frees the buffers of a burst.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(8);
 /// A peer that is gone is noticed after this silence and `KEEPALIVE_PROBES` unanswered probes.
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(15);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
