@@ -34,7 +34,10 @@ pub async fn live(around: &Surroundings, leases: Option<&kube::Client>, shutdown
             return;
         }
 
-        warn!("Lost the connection to the CSI driver");
+        match ending {
+            Ending::Clean => warn!("Lost the connection to the CSI driver"),
+            Ending::CallsAbandoned => warn!("Abandoned the calls in flight; connecting to the CSI driver again"),
+        }
         let reconnect = shutdown.run_until_cancelled(async {
             sleep(RECONNECT_PAUSE).await;
             connect().await
@@ -81,7 +84,7 @@ impl Replica {
         Self { controller: Controller::new(driver, around.clone()), election, lease }
     }
 
-    /// Leads whenever it may, until the driver is lost or the process is to stop.
+    /// Leads whenever it may, until the driver is lost, calls are abandoned or the process is to stop.
     async fn serve(&mut self, csi: &csi::Client, around: &Surroundings, shutdown: &CancellationToken) -> Ending {
         let stop = async || _ = shutdown.run_until_cancelled(csi.lost()).await;
         // A replica that cannot read the cluster would hold the Lease to no purpose.
@@ -101,11 +104,15 @@ impl Replica {
                 term = self.controller.stand_by(leadership.begun()) => term,
             };
             around.metrics.set_leader(&self.lease, true);
+            let fence = term.clone();
+            csi.send_only_while(move || fence.holds());
             let ending = self.controller.lead(csi, &term, stop()).await;
             around.metrics.set_leader(&self.lease, false);
-            if shutdown.is_cancelled() || csi.is_lost() {
+            // An abandoned call may still be queued in this connection, so the next term needs another.
+            if shutdown.is_cancelled() || csi.is_lost() || ending == Ending::CallsAbandoned {
                 return ending;
             }
+            csi.send_freely();
         }
     }
 }

@@ -21,6 +21,7 @@ pub type Observer = Arc<dyn Fn(&'static str, &'static str, bool, Duration) + Sen
 pub struct Client {
     pub(super) channel: Channel,
     lost: CancellationToken,
+    fence: socket::Fence,
     timeout: Duration,
     observer: Option<Observer>,
 }
@@ -28,12 +29,23 @@ pub struct Client {
 impl Client {
     /// `timeout` applies to each call.
     pub async fn connect(socket: &Path, timeout: Duration) -> anyhow::Result<Self> {
-        let (channel, lost) = socket::connect(socket).await?;
-        Ok(Self { channel, lost, timeout: timeout.min(MAX_TIMEOUT), observer: None })
+        let fence = socket::Fence::default();
+        let (channel, lost) = socket::connect(socket, fence.clone()).await?;
+        Ok(Self { channel, lost, fence, timeout: timeout.min(MAX_TIMEOUT), observer: None })
     }
 
     pub fn observed_by(self, observer: Observer) -> Self {
         Self { observer: Some(observer), ..self }
+    }
+
+    /// Hangs up rather than send a byte once `holds` is false. A call passes through several tasks on its way to the
+    /// socket, and the process may be paused for any length of time between two of them.
+    pub fn send_only_while(&self, holds: impl Fn() -> bool + Send + 'static) {
+        self.fence.set(Some(Box::new(holds)));
+    }
+
+    pub fn send_freely(&self) {
+        self.fence.set(None);
     }
 
     pub fn is_lost(&self) -> bool {

@@ -7,6 +7,7 @@ use std::{
     io,
     path::Path,
     pin::Pin,
+    sync::{Arc, Mutex, PoisonError},
     task::{Context, Poll},
 };
 
@@ -21,10 +22,27 @@ use tonic::transport::{Channel, Endpoint};
 /// As in Go's client. An error's description travels in a header, and some drivers send a stack trace.
 const MAX_HEADER_BYTES: u32 = 16 << 20;
 
+type Condition = Box<dyn Fn() -> bool + Send>;
+
+/// A condition that is checked before each write. A write that fails it ends the connection.
+#[derive(Clone, Default)]
+pub struct Fence(Arc<Mutex<Option<Condition>>>);
+
+impl Fence {
+    pub fn set(&self, condition: Option<Condition>) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = condition;
+    }
+
+    fn permits(&self) -> bool {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).as_ref().is_none_or(|holds| holds())
+    }
+}
+
 /// The token is cancelled when the connection is lost.
-pub async fn connect(path: &Path) -> anyhow::Result<(Channel, CancellationToken)> {
+pub async fn connect(path: &Path, fence: Fence) -> anyhow::Result<(Channel, CancellationToken)> {
     let lost = CancellationToken::new();
-    let mut stream = Some(Watched { stream: UnixStream::connect(path).await?, _lost: lost.clone().drop_guard() });
+    let mut stream =
+        Some(Watched { stream: UnixStream::connect(path).await?, fence, _lost: lost.clone().drop_guard() });
     let reconnecting = lost.clone();
     let connector = tower::service_fn(move |_| {
         std::future::ready(stream.take().map(TokioIo::new).ok_or_else(|| {
@@ -39,6 +57,7 @@ pub async fn connect(path: &Path) -> anyhow::Result<(Channel, CancellationToken)
 
 struct Watched {
     stream: UnixStream,
+    fence: Fence,
     _lost: DropGuard,
 }
 
@@ -50,6 +69,9 @@ impl AsyncRead for Watched {
 
 impl AsyncWrite for Watched {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        if !self.fence.permits() {
+            return Poll::Ready(Err(io::Error::new(io::ErrorKind::ConnectionAborted, "this replica no longer leads")));
+        }
         Pin::new(&mut self.stream).poll_write(cx, bytes)
     }
 
@@ -59,5 +81,26 @@ impl AsyncWrite for Watched {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn no_byte_passes_a_closed_fence() {
+        let ((stream, mut driver), fence) = (UnixStream::pair().unwrap(), Fence::default());
+        let mut ours = Watched { stream, fence: fence.clone(), _lost: CancellationToken::new().drop_guard() };
+        for (holds, text) in [(true, "in time"), (false, "late")] {
+            fence.set(Some(Box::new(move || holds)));
+            assert_eq!(ours.write_all(text.as_bytes()).await.is_ok(), holds);
+        }
+        drop(ours);
+        let mut received = String::new();
+        driver.read_to_string(&mut received).await.unwrap();
+        assert_eq!(received, "in time");
     }
 }
