@@ -6,6 +6,7 @@ mod crashes;
 mod credentials;
 mod detach;
 mod drift;
+mod election;
 mod errors;
 mod flags;
 mod in_tree;
