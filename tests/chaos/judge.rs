@@ -1,0 +1,136 @@
+//! Compares what the cluster asked and was told with what the driver did.
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use testbed::{Call, Code, Driver};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Crime {
+    /// An attachment went away and its disk stayed.
+    LeakedDisk,
+    /// A disk was unpublished while its attachment was not being deleted.
+    DiskTaken,
+    /// An attachment said `attached` although the driver had not said so, or did not have the disk.
+    FalseAttached,
+    /// A PV went away while it was attached.
+    UnprotectedVolume,
+    /// A process called although the last one to have claimed the Lease was another.
+    SecondCaller,
+}
+
+impl Crime {
+    pub const KINDS: usize = 5;
+}
+
+/// A moment, and whether the driver had the disk on the node then.
+#[derive(Clone, Copy, Debug)]
+pub struct Look {
+    pub at: Instant,
+    pub published: bool,
+}
+
+/// One attachment from creation to disappearance.
+#[derive(Clone, Debug)]
+pub struct Life {
+    pub volume: String,
+    pub node_id: String,
+    /// Just before it was created.
+    pub created: Instant,
+    /// When it was seen attached, unless it was deleted first.
+    pub attached: Option<Look>,
+    /// Just before it was deleted.
+    pub doomed: Look,
+    pub gone: Look,
+    pub outlived_its_pv: bool,
+}
+
+/// A write that made or kept a process the Lease's holder, at the time when it was on its way to the API server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Claim {
+    pub at: Instant,
+    pub pid: u32,
+}
+
+/// Calls by volume and node ID. The request is whether it was a publish.
+type Calls = HashMap<(String, String), Vec<Call<bool>>>;
+
+pub struct Record {
+    lives: Vec<Life>,
+    calls: Calls,
+    /// In order of time.
+    claims: Vec<Claim>,
+}
+
+impl Record {
+    pub fn gather(driver: &Driver, lives: Vec<Life>, mut claims: Vec<Claim>) -> Self {
+        let mut calls = Calls::new();
+        for Call { request, at, caller, outcome } in driver.publishes() {
+            let call = Call { request: true, at, caller, outcome };
+            calls.entry((request.volume_id, request.node_id)).or_default().push(call);
+        }
+        for Call { request, at, caller, outcome } in driver.unpublishes() {
+            let call = Call { request: false, at, caller, outcome };
+            calls.entry((request.volume_id, request.node_id)).or_default().push(call);
+        }
+        claims.sort();
+        Self { lives, calls, claims }
+    }
+
+    /// Every violation, with its evidence.
+    pub fn verdict(&self) -> Vec<(Crime, String)> {
+        let mut crimes = Vec::new();
+        for life in &self.lives {
+            let calls = self.calls.get(&(life.volume.clone(), life.node_id.clone())).into_iter().flatten();
+            let calls: Vec<_> = calls.filter(|call| (life.created..life.gone.at).contains(&call.at)).collect();
+            crimes.extend(crimes_of(life, &calls).map(|crime| (crime, format!("{life:?} {calls:?}"))));
+        }
+        for (disk, calls) in &self.calls {
+            for call in calls {
+                let claim = self.claims[..self.claims.partition_point(|claim| claim.at < call.at)].last();
+                if claim.is_none_or(|claim| Some(claim.pid) != call.caller) {
+                    crimes.push((Crime::SecondCaller, format!("{disk:?} {call:?} after {claim:?}")));
+                }
+            }
+        }
+        crimes
+    }
+}
+
+fn crimes_of(life: &Life, calls: &[&Call<bool>]) -> impl Iterator<Item = Crime> + use<> {
+    let confirmed = |by| calls.iter().any(|call| call.request && call.outcome == Some(Code::Ok) && call.at < by);
+    let unpublished_early = calls.iter().any(|call| !call.request && call.at < life.doomed.at);
+    let lost = life.attached.is_some_and(|look| look.published) && !life.doomed.published;
+    let charges = [
+        (Crime::LeakedDisk, life.gone.published),
+        (Crime::DiskTaken, unpublished_early || lost),
+        (Crime::FalseAttached, life.attached.is_some_and(|look| !look.published || !confirmed(look.at))),
+        (Crime::UnprotectedVolume, life.outlived_its_pv),
+    ];
+    charges.into_iter().filter_map(|(crime, guilty)| guilty.then_some(crime))
+}
+
+/// These two leave the disk in place at every look, so only the calls show them.
+#[test]
+fn an_early_unpublish_and_an_unconfirmed_attach_are_found_from_the_calls() {
+    let start = Instant::now();
+    let at = |seconds| start + std::time::Duration::from_secs(seconds);
+    let look = |seconds, published| Look { at: at(seconds), published };
+    let life = Life {
+        volume: "v".into(),
+        node_id: "n".into(),
+        created: start,
+        attached: Some(look(2, true)),
+        doomed: look(4, true),
+        gone: look(6, false),
+        outlived_its_pv: false,
+    };
+    let judge = |publish_outcome, unpublished| {
+        let publish = Call { request: true, at: at(1), caller: None, outcome: Some(publish_outcome) };
+        let unpublish = Call { request: false, at: at(unpublished), ..publish };
+        crimes_of(&life, &[&publish, &unpublish]).collect::<Vec<_>>()
+    };
+    assert_eq!(judge(Code::Ok, 5), []);
+    assert_eq!(judge(Code::Ok, 3), [Crime::DiskTaken]);
+    assert_eq!(judge(Code::Internal, 5), [Crime::FalseAttached]);
+}

@@ -1,0 +1,149 @@
+//! Plays Kubernetes: moves volumes from node to node, and notes what it saw for the judge.
+
+use std::cell::{Cell, RefCell};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use fastrand::Rng;
+use futures::future::try_join_all;
+use http::Method;
+use serde_json::{Value, json};
+use testbed::{Mirror, Object, Scene, until};
+use tokio::time::{sleep, timeout};
+
+use crate::judge::{Life, Look};
+
+/// How many volumes move at a time.
+pub const LANES: usize = 24;
+/// Few, so that attachments' names keep coming back with new UIDs.
+const NODES: [&str; 3] = ["a", "b", "c"];
+/// A cycle that takes longer is stuck.
+const PATIENCE: Duration = Duration::from_secs(180);
+
+pub struct Workload<'a> {
+    scene: &'a Scene,
+    attachments: Mirror,
+    lives: RefCell<Vec<Life>>,
+    /// The lives that were seen attached.
+    cycles: Cell<usize>,
+    winding_down: Cell<bool>,
+}
+
+impl<'a> Workload<'a> {
+    pub async fn new(scene: &'a Scene) -> Result<Self> {
+        try_join_all(NODES.map(|node| scene.node(node))).await?;
+        let attachments = Mirror::of_attachments(&scene.cluster).await?;
+        Ok(Self { scene, attachments, lives: RefCell::default(), cycles: Cell::new(0), winding_down: Cell::new(false) })
+    }
+
+    /// Runs until [`Self::wind_down`], and then until every attachment and PV is gone.
+    pub async fn run(&self, mut rng: Rng) -> Result<()> {
+        try_join_all((0..LANES).map(|lane| self.lane(lane, rng.fork()))).await.map(drop)
+    }
+
+    pub fn wind_down(&self) {
+        self.winding_down.set(true);
+    }
+
+    pub fn lives(&self) -> Vec<Life> {
+        self.lives.borrow().clone()
+    }
+
+    pub fn cycles(&self) -> usize {
+        self.cycles.get()
+    }
+
+    pub async fn reach(&self, cycles: usize) {
+        while self.cycles() < cycles {
+            sleep(Duration::from_millis(10)).await;
+        }
+    }
+
+    pub fn pv(&self, volume: &str) -> Object {
+        self.scene.api.object(format!("/api/v1/persistentvolumes/{}", self.scene.name(volume)))
+    }
+
+    async fn lane(&self, lane: usize, mut rng: Rng) -> Result<()> {
+        for generation in (0..).take_while(|_| !self.winding_down.get()) {
+            let volume = format!("v{lane}-{generation}");
+            let pv = self.pv(&volume);
+            insist(&pv, true, || self.scene.pv(&volume)).await?;
+            let mut last = false;
+            while !last {
+                last = self.winding_down.get() || rng.u8(..16) == 0;
+                let node = NODES[rng.usize(..NODES.len())];
+                let Ok(life) = timeout(PATIENCE, self.live(&volume, node, last, &mut rng)).await else {
+                    anyhow::bail!("stuck: {}", self.scene.attachment_of(&volume, node).get().await?);
+                };
+                self.note(life?);
+            }
+            let released = async {
+                while pv.exists().await.unwrap_or(true) {
+                    sleep(Duration::from_millis(50)).await;
+                }
+            };
+            timeout(PATIENCE, released).await.with_context(|| format!("{} is never released", pv.path()))?;
+        }
+        Ok(())
+    }
+
+    /// One attachment. The PV is deleted during its `last`.
+    async fn live(&self, volume: &str, node: &str, last: bool, rng: &mut Rng) -> Result<Life> {
+        let (attachment, node_id) = (self.scene.attachment_of(volume, node), format!("id-{node}"));
+        let name = attachment.name();
+        let look = || Look { published: self.scene.driver.nodes_of(volume).contains(&node_id), at: Instant::now() };
+
+        let created = Instant::now();
+        insist(&attachment, true, || self.scene.attachment(volume, node)).await?;
+        self.attachments.until(|census| census.has(name)).await?;
+        let mut attached = None;
+        // Some are deleted in the middle of being attached.
+        if last || rng.u8(..16) != 0 {
+            self.attachments.until(|census| census.is_attached(name)).await?;
+            attached = Some(look());
+        }
+        let pv = self.pv(volume);
+        if last {
+            insist(&pv, false, || pv.delete()).await?;
+        }
+        sleep(Duration::from_millis(rng.u64(..50))).await;
+        let outlived_its_pv = last && pv.exists().await.is_ok_and(|exists| !exists);
+
+        let doomed = look();
+        match attached {
+            Some(_) => insist(&attachment, false, || attachment.delete()).await?,
+            None => insist(&attachment, false, || self.delete_unchanged(&attachment)).await?,
+        }
+        self.attachments.until(|census| !census.has(name)).await?;
+        let gone = look();
+        Ok(Life { volume: volume.into(), node_id, created, attached, doomed, gone, outlived_its_pv })
+    }
+
+    /// Without a precondition, the API server may remove an object that gains its first finalizer during the request
+    /// (<https://github.com/kubernetes/kubernetes/issues/77988>). No attacher can make up for that and be killed too.
+    async fn delete_unchanged(&self, object: &Object) -> Result<Value> {
+        let version = object.get().await?["metadata"]["resourceVersion"].take();
+        let options = json!({ "preconditions": { "resourceVersion": version } });
+        self.scene.api.expect(Method::DELETE, object.path(), Some(&options)).await
+    }
+
+    fn note(&self, life: Life) {
+        self.cycles.set(self.cycles() + usize::from(life.attached.is_some()));
+        self.lives.borrow_mut().push(life);
+    }
+}
+
+/// Repeats a creation or deletion until it is known to have happened, since the API server may be restarting.
+async fn insist<T, F>(object: &Object, exists: bool, request: impl Fn() -> F) -> Result<()>
+where
+    F: Future<Output = Result<T>>,
+{
+    let done = async || {
+        if request().await.is_ok() || object.exists().await.is_ok_and(|found| found == exists) {
+            return Ok(true);
+        }
+        sleep(Duration::from_millis(100)).await;
+        Ok(false)
+    };
+    until(&format!("the API server accepts a request for {}", object.path()), done).await
+}
