@@ -13,6 +13,7 @@ use crate::{Bench, MIB, Part, TUNED, Turn, awaiting};
 
 /// The first so many volumes are on the node that is drained.
 const DRAINED: usize = 250;
+const MAX_DELETED: usize = 10_000;
 const WATCHED: [&str; 2] = ["volumeattachments", "persistentvolumes"];
 /// Frequent renewals, so that even a short stall shows as a gap.
 const ELECTION: [&str; 2] = ["--leader-election", "--leader-election-retry-period=500ms"];
@@ -139,17 +140,17 @@ impl Growth<'_> {
         Ok(count)
     }
 
-    /// Deletes as many detached PVs as there are attached ones, which stay for the next turn.
+    /// Deletes as many detached PVs as there are attached ones, up to a limit. The attached ones stay for the next turn.
     async fn delete_pvs(&self, attacher: &Attacher) -> Result<()> {
         let volumes = Mirror::of_volumes(&self.fleet.scene.cluster).await?;
-        let left = volumes.now(|census| census.count());
-        each(0..self.size, async |index| self.fleet.provision(&format!("old{index}"), true).await).await?;
-        volumes.until(|census| census.count() == left + self.size).await?;
+        let (count, left) = (MAX_DELETED.min(self.size), volumes.now(|census| census.count()));
+        each(0..count, async |index| self.fleet.provision(&format!("old{index}"), true).await).await?;
+        volumes.until(|census| census.count() == left + count).await?;
         settle(attacher).await?;
         let start = Mark::now(attacher)?;
-        each(0..self.size, async |index| self.fleet.pv(&format!("old{index}")).delete().await).await?;
+        each(0..count, async |index| self.fleet.pv(&format!("old{index}")).delete().await).await?;
         awaiting(attacher, volumes.until(|census| census.count() == left)).await?;
-        self.report("deleting as many PVs", attacher, start).await
+        self.report(&format!("deleting {count} PVs"), attacher, start).await
     }
 
     /// Nothing outside shows when a resync begins or ends, so its cost is the CPU time of a whole period.

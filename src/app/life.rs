@@ -59,16 +59,14 @@ fn set_connected(around: &Surroundings, connected: bool) {
 struct Replica {
     controller: Controller,
     election: Option<Election>,
-    lease: String,
 }
 
 impl Replica {
     fn new(driver: Driver, around: &Surroundings, leases: Option<&kube::Client>) -> Self {
-        let lease = names::lease(&driver.name);
         let election = leases.zip(around.config.leader_election.clone()).map(|(client, given)| {
             let settings = election::Settings {
                 namespace: given.namespace,
-                lease_name: lease.clone(),
+                lease_name: names::lease(&driver.name),
                 identity: names::sanitise(&rustix::system::uname().nodename().to_string_lossy()),
                 lease_duration: given.lease_duration,
                 renew_deadline: given.renew_deadline,
@@ -78,10 +76,10 @@ impl Replica {
             let election = Election::start(client.clone(), settings);
             let leadership = election.leadership();
             around.health.set_election_check(move || leadership.check());
-            around.metrics.set_leader(&lease, false);
+            around.metrics.set_leader(false);
             election
         });
-        Self { controller: Controller::new(driver, around.clone()), election, lease }
+        Self { controller: Controller::new(driver, around.clone()), election }
     }
 
     /// Leads whenever it may, until the driver is lost, calls are abandoned or the process is to stop.
@@ -103,11 +101,11 @@ impl Replica {
                 () = stop() => return Ending::Clean,
                 term = self.controller.stand_by(leadership.begun()) => term,
             };
-            around.metrics.set_leader(&self.lease, true);
+            around.metrics.set_leader(true);
             let fence = term.clone();
             csi.send_only_while(move || fence.holds());
             let ending = self.controller.lead(csi, &term, stop()).await;
-            around.metrics.set_leader(&self.lease, false);
+            around.metrics.set_leader(false);
             // An abandoned call may still be queued in this connection, so the next term needs another.
             if shutdown.is_cancelled() || csi.is_lost() || ending == Ending::CallsAbandoned {
                 return ending;

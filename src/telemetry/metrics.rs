@@ -65,7 +65,7 @@ impl Metrics {
             migratable_calls: calls(&migratable_registry, &call_labels),
             attachment_queue: QueueMetrics::new(&registry, "csi-attacher-va"),
             volume_queue: QueueMetrics::new(&registry, "csi-attacher-pv"),
-            leader: gauges("leader_election_master_status", "1 while this replica holds the named Lease.", "name"),
+            leader: gauges("leader_election_master_status", "1 while this replica holds the Lease.", "name"),
             driver_connected: register(&registry, connected),
             pending: gauges("csi_attacher_pending_operations", "Operations asked for and unfinished.", "operation"),
             oldest_pending: register(&registry, GaugeVec::new(oldest, &["operation"])),
@@ -96,8 +96,9 @@ impl Metrics {
         self.0.volume_queue.clone()
     }
 
-    pub fn set_leader(&self, lease: &str, leading: bool) {
-        self.0.leader.with_label_values(&[lease]).set(leading.into());
+    pub fn set_leader(&self, leading: bool) {
+        // Go's sidecar gives its election no name, and queries may match on that.
+        self.0.leader.with_label_values(&[""]).set(leading.into());
     }
 
     pub fn set_driver_connected(&self, connected: bool) {

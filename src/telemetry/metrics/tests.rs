@@ -65,7 +65,7 @@ async fn work_counts_as_unfinished_until_it_is_dropped() {
 fn the_manual_lists_each_metric_with_its_type_and_labels() {
     let metrics = Metrics::new();
     metrics.observe_call("d", PUBLISH, "OK", Some(true), SECOND);
-    metrics.set_leader("lease", true);
+    metrics.set_leader(true);
     let exported: BTreeSet<_> = (metrics.gather().iter())
         .map(|family| {
             let labels: Vec<_> =
