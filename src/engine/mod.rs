@@ -3,6 +3,8 @@
 mod backlog;
 mod job;
 mod lists;
+#[cfg(test)]
+mod races;
 mod releases;
 mod repairs;
 #[cfg(test)]

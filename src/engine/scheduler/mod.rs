@@ -271,7 +271,8 @@ impl Scheduler {
         if let Some(slot) = job.slot.take() {
             self.slots.release(slot);
         }
-        let (turn, woken) = (job.progress.end_attempt(), job.woken && verdict == Verdict::BackOff);
+        let woken = verdict == Verdict::BackOff && std::mem::take(&mut job.woken);
+        let turn = job.progress.end_attempt();
         self.pass_turn(turn, now);
         if woken {
             self.requeue(uid, now);
