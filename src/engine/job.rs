@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Instant};
 
 use crate::{
     cache::Cache,
-    model::{Attachment, Text},
+    model::{Attachment, Meta, Text},
     plan::{self, Others, Progress, Step, Turn, Verdict, View},
     queue::{Class, Slot},
     telemetry::Work,
@@ -16,6 +16,8 @@ pub struct Job {
     /// The number of the list that a detach waits for. Vanishing clears it, because that calls for a new one.
     pub list: Option<u64>,
     pub progress: Progress,
+    /// The PersistentVolume that was cached when the latest request was sent.
+    pub volume: Option<Meta>,
     pub state: State,
     pub slot: Option<Slot>,
     /// Times the attempt, for the metrics.
@@ -66,6 +68,7 @@ impl Job {
             vanished: false,
             list: Some(list),
             progress,
+            volume: None,
             state: State::Ready,
             slot: None,
             work: None,

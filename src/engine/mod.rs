@@ -160,8 +160,8 @@ impl Engine {
                 self.attachment_news(News::Reply(current.clone()), now);
             }
             (_, Outcome::Volume(current)) => {
-                let name = attachment.volume_name().cloned().unwrap_or_default();
-                self.volume_reply(&name, current.clone(), now);
+                let known = self.term.as_ref().and_then(|term| term.scheduler.volume_known_to(&attachment.meta.uid));
+                self.volume_reply(known, current.clone(), now);
             }
             _ => {}
         }
@@ -181,7 +181,7 @@ impl Engine {
         term.releases.ended(&volume.name, result.as_ref().err().copied(), now);
         term.scheduler.wake_volume(&volume.name, now);
         if let Ok(current) = result {
-            self.volume_reply(&volume.name, current, now);
+            self.volume_reply(Some(volume.clone()), current, now);
         }
     }
 
@@ -249,9 +249,9 @@ impl Engine {
         }
     }
 
-    fn volume_reply(&mut self, name: &str, current: Option<Volume>, now: Instant) {
-        let news = current.map(News::Reply).or_else(|| Some(News::Missing(self.cache.volume(name)?.meta.clone())));
-        if let Some(news) = news {
+    /// "Not found" is about the volume that was `known` before the request. The watch may since have brought a new one.
+    fn volume_reply(&mut self, known: Option<Meta>, current: Option<Volume>, now: Instant) {
+        if let Some(news) = current.map(News::Reply).or(known.map(News::Missing)) {
             self.volume_news(news, now);
         }
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{rig::Rig, *};
-use crate::model::Change;
+use crate::model::{Change, fixtures::*};
 
 #[test]
 fn a_wake_up_skips_one_backoff_only() {
@@ -15,4 +15,21 @@ fn a_wake_up_skips_one_backoff_only() {
     rig.end_hung(None);
     rig.pass(Duration::from_secs(1));
     assert_eq!(rig.notices.len(), 2);
+}
+
+#[test]
+fn a_late_not_found_does_not_hide_a_new_volume() {
+    let mut rig = Rig::leading(10);
+    rig.touch_node("n");
+    rig.hangs = |task| matches!(task.request, Request::ReadVolume(_));
+    rig.attachments.insert("v-n".into(), attachment("v", "n"));
+    rig.relist();
+    rig.settle();
+    assert_eq!(rig.hung.len(), 1);
+
+    rig.hangs = |_| false;
+    rig.volumes.insert("v".into(), volume("v"));
+    rig.touch_volume("v");
+    rig.end_hung(Some(Outcome::Volume(None)));
+    assert!(rig.attachments["v-n"].attached);
 }

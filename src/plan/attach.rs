@@ -121,5 +121,6 @@ fn secure_volume(view: &View, progress: &Progress, volume: &Volume) -> Option<Re
     if !volume.meta.is_held_by(view.driver) {
         return Some(Request::HoldVolume(volume.meta.clone()));
     }
-    progress.evidence.volume.is_none().then(|| Request::ReadVolume(volume.meta.name.clone()))
+    let was_found = matches!(progress.evidence.volume, Some(Some(_)));
+    (!was_found).then(|| Request::ReadVolume(volume.meta.name.clone()))
 }

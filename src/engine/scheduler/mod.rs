@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     cache::{Cache, Index},
-    model::{Attachment, Driver, Text},
+    model::{Attachment, Driver, Meta, Text},
     plan::{self, Outcome, Progress, Request, Turn, Verdict},
     queue::{RoundRobin, Slots, Timers, Turns},
     telemetry::QueueMetrics,
@@ -86,6 +86,11 @@ impl Scheduler {
 
     pub fn is_at_work_on(&self, volume: &Text) -> bool {
         self.by_volume.get(volume).next().is_some()
+    }
+
+    /// The PersistentVolume that was cached when this job sent its latest request.
+    pub fn volume_known_to(&self, uid: &Text) -> Option<Meta> {
+        self.jobs.get(uid)?.volume.clone()
     }
 
     pub fn drain(&mut self) {

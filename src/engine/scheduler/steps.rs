@@ -119,6 +119,7 @@ impl Scheduler {
     fn perform<const N: usize>(&mut self, uid: &Text, requests: [Request; N], context: &mut Context) {
         let Some(job) = self.jobs.get_mut(uid) else { return };
         job.state = State::Working { requests: N, verdict: Verdict::Continue };
+        job.volume = context.cache.volume_of(&job.attachment).map(|volume| volume.meta.clone());
         for request in requests {
             // This request is planned from all that has woken the job, unless it only reports an earlier failure.
             job.woken &= request.is_conclusion();
