@@ -180,6 +180,10 @@ impl Engine {
         let Some(term) = &mut self.term else { return };
         term.releases.ended(&volume.name, result.as_ref().err().copied(), now);
         term.scheduler.wake_volume(&volume.name, now);
+        // The queue ignored whatever the watch brought while the write was in flight.
+        if let Some(changed) = self.cache.volume(&volume.name).filter(|cached| cached.meta != *volume) {
+            term.releases.notice(changed, self.cache.driver(), now);
+        }
         if let Ok(current) = result {
             self.volume_reply(Some(volume.clone()), current, now);
         }

@@ -33,3 +33,15 @@ fn a_late_not_found_does_not_hide_a_new_volume() {
     rig.end_hung(Some(Outcome::Volume(None)));
     assert!(rig.attachments["v-n"].attached);
 }
+
+#[test]
+fn an_outdated_release_is_repeated_although_the_watch_was_first() {
+    let Rig { mut engine, now, .. } = Rig::leading(10);
+    let rolled_back =
+        |version| Volume { meta: held(Meta { version, ..meta("v") }), migrated_to: Some("".into()), ..volume("v") };
+    engine.volume_event(Event::Changed(rolled_back(2)), now);
+    assert!(matches!(engine.advance(now)[..], [Effect::Release(_)]));
+    engine.volume_event(Event::Changed(rolled_back(3)), now);
+    engine.release_ended(&rolled_back(2).meta, Ok(Some(rolled_back(3))), now);
+    assert!(matches!(engine.advance(now)[..], [Effect::Release(Meta { version: 3, .. })]));
+}
