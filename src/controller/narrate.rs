@@ -82,6 +82,7 @@ impl Narrator<'_> {
 
 fn written(attachment: &Attachment, change: &Change) {
     match change {
+        Change::Claim { record: Some(record), .. } if record.is_void() => debug!("Recorded that nothing was published"),
         Change::Claim { node_id, .. } => {
             debug!(node_id = &**node_id, "Stored our finalizer and what will be published")
         }

@@ -45,3 +45,21 @@ fn an_outdated_release_is_repeated_although_the_watch_was_first() {
     engine.release_ended(&rolled_back(2).meta, Ok(Some(rolled_back(3))), now);
     assert!(matches!(engine.advance(now)[..], [Effect::Release(Meta { version: 3, .. })]));
 }
+
+#[test]
+fn a_detach_does_not_leave_the_disk_to_a_claim_that_is_being_withdrawn() {
+    let mut rig = Rig::leading(10);
+    rig.create("v", "n");
+    rig.fault = |task| match task.request {
+        Request::ReadVolume(_) => Some(Outcome::Rejected("denied".into())),
+        Request::Write(Change::Withdraw) => Some(Outcome::Unanswered("it may yet land".into())),
+        _ => None,
+    };
+    let twin = Attachment { meta: meta("twin"), ..attachment("v", "n") };
+    rig.attachments.insert("twin".into(), twin);
+    rig.relist();
+    rig.settle();
+    assert!(rig.attachments["twin"].meta.is_held_by(&driver()));
+    rig.delete("v-n");
+    assert_eq!(rig.calls_like("unpublish"), 1);
+}

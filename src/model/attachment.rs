@@ -37,6 +37,11 @@ impl Attachment {
         self.record.as_deref()?.as_ref().ok()
     }
 
+    /// Whether our finalizer may be about to go, because its claim was never used.
+    pub fn has_void_claim(&self) -> bool {
+        self.record().is_some_and(Record::is_void)
+    }
+
     pub fn unreadable_record(&self) -> Option<&UnreadableRecord> {
         self.record.as_deref()?.as_ref().err()
     }

@@ -47,6 +47,11 @@ impl Record {
         Ok(record)
     }
 
+    /// A record without node IDs announces that its claim is being taken back.
+    pub fn is_void(&self) -> bool {
+        self.node_ids.is_empty()
+    }
+
     pub fn to_json(&self) -> String {
         #[derive(Serialize)]
         struct Stored<'a> {

@@ -10,9 +10,23 @@ pub fn next(view: &View, progress: &Progress) -> Step {
         // The claim was made from a cached volume that has since been replaced under its name.
         return Step::write(Change::Withdraw);
     }
+    let claimed = view.attachment.meta.is_held_by(view.driver) && !view.attachment.has_void_claim();
     match &progress.published {
-        Some(context) if view.attachment.meta.is_held_by(view.driver) => Step::write(Change::Attached(context.clone())),
+        Some(context) if claimed => Step::write(Change::Attached(context.clone())),
         _ => publish(view, progress).map_or_else(|first| first, |call| Step::Do(Request::Publish(call))),
+    }
+}
+
+/// The next write that takes back an unused claim.
+///
+/// A write that times out may still land, so the finalizer goes only after the claim is void. Whoever sees a void claim
+/// does not rely on it, and whoever publishes must first renew it, which outdates the finalizer's removal.
+pub fn withdraw(attachment: &Attachment) -> Change {
+    match (&attachment.node_id, attachment.record()) {
+        (Some(node_id), Some(record)) if !attachment.has_void_claim() => {
+            Change::Claim { node_id: node_id.clone(), record: Some(Record { node_ids: Vec::new(), ..record.clone() }) }
+        }
+        _ => Change::Withdraw,
     }
 }
 

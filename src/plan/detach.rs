@@ -73,7 +73,7 @@ fn unpublish(view: &View, progress: &Progress, target: &Target, current: &Text) 
     }
     // A live attachment that claims the same ID wants the disk there, and its own detach will unpublish it.
     let claims: Vec<&Text> = live_others(view, target.handle)
-        .filter(|other| other.meta.is_held_by(view.driver) || other.attached)
+        .filter(|other| other.meta.is_held_by(view.driver) && !other.has_void_claim() || other.attached)
         .flat_map(Attachment::node_ids)
         .collect();
     let Some(node_id) = remaining.find(|id| !claims.contains(id)) else { return Ok(None) };

@@ -69,7 +69,7 @@ pub fn next(view: &View, progress: &Progress) -> Step {
     if let Some(failure) = progress.failure.as_ref().filter(|failure| failure.operation == operation) {
         // A volume that was never published must not need an unpublish before its attachment can go.
         let withdraw = progress.evidence.unused_claim && operation == Operation::Attach;
-        return Step::write(if withdraw { Change::Withdraw } else { Change::Failed(failure.clone()) });
+        return Step::write(if withdraw { attach::withdraw(attachment) } else { Change::Failed(failure.clone()) });
     }
     match (operation, driver.can.publish) {
         (Operation::Attach, true) => attach::next(view, progress),

@@ -112,13 +112,21 @@ impl Progress {
             self.evidence = Evidence { volume: self.evidence.volume.take(), ..Evidence::default() };
             self.called |= matches!(request, Request::Publish(_));
         }
+        if matches!(request, Request::Write(Change::Claim { .. })) {
+            // While there was no claim, another attachment's detach may have undone the publish.
+            self.published = None;
+        }
         match (request, outcome) {
             (Request::Write(change), Outcome::Written(_)) => return self.written(attachment, change),
             (Request::Write(Change::Failed(_)), Outcome::Rejected(_)) => {
                 self.failure = None;
                 return Verdict::BackOff;
             }
-            (Request::Write(Change::Withdraw), Outcome::Rejected(_)) => self.evidence.unused_claim = false,
+            (Request::Write(Change::Claim { .. } | Change::Withdraw), Outcome::Rejected(_))
+                if self.evidence.unused_claim =>
+            {
+                self.evidence.unused_claim = false;
+            }
             (_, Outcome::Rejected(reason)) => self.fail(attachment.operation(), reason),
             (_, Outcome::Unanswered(_)) => {
                 self.announced |= matches!(request, Request::Write(Change::Attached(_)));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::model::{
-    Attachment, CallError, Change, Meta, Publish, PublishContext, SecretRef, Secrets, Text, Unpublish, Volume,
+    Attachment, CallError, Change, Meta, Publish, PublishContext, Record, SecretRef, Secrets, Text, Unpublish, Volume,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -55,7 +55,10 @@ impl Request {
 
     /// Whether this only stores the result of what is already done.
     pub fn is_conclusion(&self) -> bool {
-        matches!(self, Self::Write(change) if !matches!(change, Change::Claim { .. }))
+        match self {
+            Self::Write(Change::Claim { record, .. }) => record.as_ref().is_some_and(Record::is_void),
+            _ => matches!(self, Self::Write(_)),
+        }
     }
 }
 
