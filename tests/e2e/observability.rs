@@ -12,7 +12,7 @@ use crate::support::*;
 
 pub const PUBLISH: &str = r#"method_name="/csi.v1.Controller/ControllerPublishVolume""#;
 
-fn serving(scene: &Scene, flags: &[&str]) -> Result<(Attacher, u16)> {
+pub fn serving(scene: &Scene, flags: &[&str]) -> Result<(Attacher, u16)> {
     let port = free_port()?;
     Ok((scene.attacher().flags([format!("--http-endpoint=127.0.0.1:{port}")]).flags(flags).start()?, port))
 }
@@ -34,7 +34,7 @@ pub async fn reaches(port: u16, metric: &str, labels: &[&str], value: f64) -> Re
         .await
 }
 
-async fn answers(port: u16, path: &str, status: u16) -> Result<()> {
+pub async fn answers(port: u16, path: &str, status: u16) -> Result<()> {
     let answers = async || Ok(http_get(port, path).await.is_ok_and(|reply| reply.0 == status));
     until(&format!("{path} answers {status}"), answers).await
 }

@@ -39,6 +39,8 @@ pub fn api_server(sandbox: &Sandbox, ca: &Authority, etcd: &str, port: u16, opti
         "--service-cluster-ip-range=10.0.0.0/24",
         "--service-account-issuer=https://localhost",
         "--authorization-mode=RBAC",
+        // As in any real cluster. The hostpath example needs it.
+        "--allow-privileged",
         // Without it, `errorCode` is dropped.
         "--feature-gates=MutableCSINodeAllocatableCount=true",
         // These two rely on controllers that do not run here.
