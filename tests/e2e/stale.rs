@@ -169,3 +169,15 @@ async fn a_relist_reveals_what_the_watch_missed() -> Result<()> {
     deleted.gone().await?;
     pv.gone().await
 }
+
+#[tokio::test]
+async fn connections_that_go_silent_without_closing_are_replaced() -> Result<()> {
+    let scene = scene().await?;
+    let proxy = scene.proxy()?;
+    let _attacher = scene.attacher().through(&proxy).start()?;
+    catch_up(&scene).await?;
+
+    proxy.silence_connections();
+    let attachment = one_volume(&scene).await?;
+    attachment.attached().await.map(drop)
+}
