@@ -44,6 +44,24 @@ struct Shared {
     in_flight: Semaphore,
 }
 
+/// Which objects of a kind a list or watch is about: by default, all.
+#[derive(Clone, Default)]
+pub struct Selection {
+    path: String,
+    filter: String,
+}
+
+impl Selection {
+    pub fn in_namespace(self, namespace: &str) -> Self {
+        Self { path: format!("/namespaces/{}", escape(namespace)), ..self }
+    }
+
+    pub fn with_field(self, field: &str, value: &str) -> Self {
+        let value = value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+        Self { filter: format!("&fieldSelector={field}%3D{}", escape(&value)), ..self }
+    }
+}
+
 pub(super) struct Request {
     pub action: Action,
     method: Method,
@@ -52,10 +70,16 @@ pub(super) struct Request {
 }
 
 impl Request {
-    /// About all objects of a kind. `query` is encoded already.
-    pub fn collection<R: Resource>(verb: &'static str, query: &str) -> Self {
+    /// About the selected objects of a kind. `query` is encoded already.
+    pub fn collection<R: Resource>(verb: &'static str, selection: &Selection, query: &str) -> Self {
+        let Selection { path, filter } = selection;
         let action = Action { verb, resource: R::PLURAL, subresource: "", name: None };
-        Self { action, method: Method::GET, url: format!("{}/{}?{query}", R::GROUP, R::PLURAL), body: None }
+        Self {
+            action,
+            method: Method::GET,
+            url: format!("{}{path}/{}?{query}{filter}", R::GROUP, R::PLURAL),
+            body: None,
+        }
     }
 
     /// Reads one object. `None` if nothing can have that name: escaping alone would not keep `a/status` from `a`.
@@ -73,6 +97,12 @@ impl Request {
     pub fn create(resource: &'static str, url: String, object: &serde_json::Value) -> Self {
         let action = Action { verb: "create", resource, subresource: "", name: None };
         Self { action, method: Method::POST, url, body: Some(("application/json", object.to_string().into())) }
+    }
+
+    /// Deletes the object that this request would read.
+    pub fn into_delete(self, options: &serde_json::Value) -> Self {
+        let body = Some(("application/json", options.to_string().into()));
+        Self { action: Action { verb: "delete", ..self.action }, method: Method::DELETE, url: self.url, body }
     }
 
     /// Patches the object that this request would read.

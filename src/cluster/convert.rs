@@ -59,7 +59,7 @@ fn kind(spec: &wire::PersistentVolumeSpec) -> Option<&Kind> {
     spec.source.as_ref()?.kind.as_ref()
 }
 
-fn volume_spec(metadata: &ObjectMeta, spec: &wire::PersistentVolumeSpec) -> Result<Spec, Text> {
+pub fn volume_spec(metadata: &ObjectMeta, spec: &wire::PersistentVolumeSpec) -> Result<Spec, Text> {
     let profile = |fs_type: &[u8], read_only| Profile {
         access_modes: spec.access_modes.iter().collect(),
         block: spec.volume_mode == "Block",
@@ -130,6 +130,6 @@ fn csi_spec(csi: &wire::CsiSource, profile: Profile) -> Spec {
     Spec { handle: text(&csi.volume_handle), profile: Arc::new(profile) }
 }
 
-fn non_empty(bytes: &[u8]) -> Option<Text> {
+pub fn non_empty(bytes: &[u8]) -> Option<Text> {
     (!bytes.is_empty()).then(|| text(bytes))
 }

@@ -13,7 +13,7 @@ use tokio_util::{
 };
 
 use super::{
-    Api, ApiError,
+    Api, ApiError, Selection,
     api::{Request, escape, within},
     error::{Action, Cause},
     wire::{self, MAGIC, Resource},
@@ -29,6 +29,7 @@ pub(super) const MAX_OBJECT_BYTES: usize = 16 << 20;
 
 pub struct Listing<R> {
     api: Api,
+    selection: Selection,
     /// The query for the page to ask for next.
     next_page: Option<String>,
     page: Option<(Action, Frames<Part, Cause>)>,
@@ -47,9 +48,9 @@ where
 
 impl<R: Resource> Listing<R> {
     /// A list that is not `consistent` comes from the API server's cache: fast, but of any age.
-    pub fn new(api: Api, consistent: bool) -> Self {
+    pub fn new(api: Api, selection: Selection, consistent: bool) -> Self {
         let query = if consistent { format!("limit={PAGE_SIZE}") } else { "resourceVersion=0".into() };
-        Self { api, next_page: Some(query), page: None, version: 0, kind: PhantomData }
+        Self { api, selection, next_page: Some(query), page: None, version: 0, kind: PhantomData }
     }
 
     /// The version to watch from, once the list has ended.
@@ -61,7 +62,7 @@ impl<R: Resource> Listing<R> {
         loop {
             let Some((action, parts)) = &mut self.page else {
                 let Some(query) = self.next_page.take() else { return Ok(None) };
-                let request = Request::collection::<R>("list", &query);
+                let request = Request::collection::<R>("list", &self.selection, &query);
                 let parts = frames(self.api.open(&request, PATIENCE).await?, Splitter::Magic);
                 self.page = Some((request.action, parts));
                 continue;

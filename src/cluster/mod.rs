@@ -4,6 +4,7 @@
 //! support, so it supplies the authenticated connection, and listing and watching are done here.
 
 mod api;
+mod by_hand;
 pub mod connect;
 pub mod convert;
 mod error;
@@ -15,9 +16,10 @@ mod rate;
 mod watch;
 pub mod wire;
 
-pub use api::Api;
+pub use api::{Api, Selection};
 pub use error::ApiError;
 pub use events::Events;
+pub use list::Listing;
 pub use objects::Write;
 pub use rate::Rate;
-pub use watch::{Start, watch};
+pub use watch::{Start, try_watch, watch};

@@ -78,8 +78,7 @@ impl Api {
         // A failed precondition and a bad patch can get the same code. Only the object tells them apart.
         if matches!(error.code(), Some(StatusCode::CONFLICT | StatusCode::UNPROCESSABLE_ENTITY)) {
             let current = self.get::<R>(None, &meta.name).await?;
-            let version = current.as_ref().and_then(R::metadata).map(|found| wire::version(&found.resource_version));
-            if version != Some(meta.version) {
+            if current.as_ref().map(R::version) != Some(meta.version) {
                 return Ok(Write::Outdated(current.map(convert)));
             }
         }

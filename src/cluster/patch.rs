@@ -73,7 +73,7 @@ pub fn release_volume(meta: &Meta, finalizer: &str) -> Patch {
     of_metadata(metadata)
 }
 
-fn of_metadata(metadata: Value) -> Patch {
+pub fn of_metadata(metadata: Value) -> Patch {
     Patch { media_type: STRATEGIC, subresource: "", body: json!({"metadata": metadata}) }
 }
 

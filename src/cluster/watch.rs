@@ -1,6 +1,6 @@
 //! Lists one kind of object, then follows its changes for ever, whatever happens to the API server or the connection.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bytes::BytesMut;
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
@@ -11,7 +11,7 @@ use tokio_util::codec::LengthDelimitedCodec;
 use tracing::{debug, warn};
 
 use super::{
-    Api, ApiError,
+    Api, ApiError, Selection,
     api::Request,
     error::{Action, Cause},
     list::{Frames, Listing, MAX_OBJECT_BYTES, frames},
@@ -35,12 +35,27 @@ pub enum Start {
 
 /// The stream never ends: it logs failures and tries again.
 pub fn watch<R: Resource>(api: Api, start: Start) -> BoxStream<'static, Event<R>> {
-    let watcher = Watcher { api, start, version: 0, pause: FIRST_PAUSE, state: State::Unlisted };
+    let watcher = Watcher::new(api, Selection::default(), start);
     futures::stream::unfold(watcher, async |mut watcher| Some((watcher.next().await, watcher))).boxed()
+}
+
+/// Like [`watch`], but yields each failure before it tries again, so that the reader can give up.
+pub fn try_watch<R: Resource>(api: Api, selection: Selection) -> BoxStream<'static, Result<Event<R>, Arc<ApiError>>> {
+    let start = (Watcher::new(api, selection, Start::Consistent), None::<Arc<ApiError>>);
+    let steps = futures::stream::unfold(start, async |(mut watcher, failure)| {
+        if let Some(error) = failure {
+            watcher.recover(&error).await;
+        }
+        let step = watcher.step().await.map_err(Arc::new);
+        let failure = step.as_ref().err().cloned();
+        Some((step.transpose(), (watcher, failure)))
+    });
+    steps.filter_map(std::future::ready).boxed()
 }
 
 struct Watcher<R> {
     api: Api,
+    selection: Selection,
     start: Start,
     version: u64,
     pause: Duration,
@@ -55,6 +70,10 @@ enum State<R> {
 }
 
 impl<R: Resource> Watcher<R> {
+    fn new(api: Api, selection: Selection, start: Start) -> Self {
+        Self { api, selection, start, version: 0, pause: FIRST_PAUSE, state: State::Unlisted }
+    }
+
     async fn next(&mut self) -> Event<R> {
         loop {
             match self.step().await {
@@ -69,7 +88,7 @@ impl<R: Resource> Watcher<R> {
         let consistent = self.start == Start::Consistent;
         match &mut self.state {
             State::Unlisted => {
-                self.state = State::Listing(Listing::new(self.api.clone(), consistent));
+                self.state = State::Listing(Listing::new(self.api.clone(), self.selection.clone(), consistent));
                 Ok(Some(Event::ListBegun))
             }
             State::Listing(listing) => {
@@ -87,7 +106,7 @@ impl<R: Resource> Watcher<R> {
                 let query = format!(
                     "watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&resourceVersion={version}"
                 );
-                let request = Request::collection::<R>("watch", &query);
+                let request = Request::collection::<R>("watch", &self.selection, &query);
                 let codec = LengthDelimitedCodec::builder().max_frame_length(MAX_OBJECT_BYTES).new_codec();
                 let frames = frames(self.api.open(&request, GRACE).await?, codec);
                 self.state = State::Watching { action: request.action, frames, since };
@@ -133,7 +152,7 @@ fn decode<R: Resource>(frame: BytesMut) -> Result<(u64, Option<Event<R>>), Cause
         return Err(Cause::refusal(StatusCode::from_u16(code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), raw));
     }
     let object: R = wire::decode(raw)?;
-    let version = object.metadata().map_or(0, |metadata| wire::version(&metadata.resource_version));
+    let version = object.version();
     let event = match &*event.r#type {
         b"ADDED" | b"MODIFIED" => Some(Event::Changed(object)),
         b"DELETED" => Some(Event::Deleted(object)),

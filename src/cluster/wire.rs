@@ -10,6 +10,10 @@ use crate::model::Text;
 #[allow(clippy::large_enum_variant, reason = "generated, and never kept")]
 mod generated {
     include!(concat!(env!("OUT_DIR"), "/kubernetes.rs"));
+
+    pub mod plugin {
+        include!(concat!(env!("OUT_DIR"), "/kubernetes.plugin.rs"));
+    }
 }
 
 pub(super) const MEDIA_TYPE: &str = "application/vnd.kubernetes.protobuf";
@@ -20,21 +24,22 @@ pub trait Resource: Message + Default + 'static {
     const GROUP: &'static str;
     const PLURAL: &'static str;
 
-    fn metadata(&self) -> Option<&ObjectMeta>;
+    fn version(&self) -> u64;
 }
 
 macro_rules! resources {
     ($($kind:ident $group:literal $plural:literal,)*) => {$(
-        impl Resource for $kind {
+        impl $crate::cluster::wire::Resource for $kind {
             const GROUP: &'static str = $group;
             const PLURAL: &'static str = $plural;
 
-            fn metadata(&self) -> Option<&ObjectMeta> {
-                self.metadata.as_ref()
+            fn version(&self) -> u64 {
+                self.metadata.as_ref().map_or(0, |metadata| $crate::cluster::wire::version(&metadata.resource_version))
             }
         }
     )*};
 }
+pub(crate) use resources;
 
 resources! {
     CsiNode "/apis/storage.k8s.io/v1" "csinodes",
@@ -62,6 +67,6 @@ pub fn lookup<'a>(map: &'a [Pair], key: &str) -> Option<&'a [u8]> {
 }
 
 /// A `resourceVersion`. Kubernetes guarantees that those of one kind of object compare as integers.
-pub(super) fn version(bytes: &[u8]) -> u64 {
+pub fn version(bytes: &[u8]) -> u64 {
     str::from_utf8(bytes).ok().and_then(|digits| digits.parse().ok()).unwrap_or_default()
 }

@@ -71,7 +71,7 @@ pub fn settings(flags: Flags, ignored: &[OsString], pod_namespace: impl FnOnce()
     })
 }
 
-fn socket_path(address: &str) -> Checked<PathBuf> {
+pub fn socket_path(address: &str) -> Checked<PathBuf> {
     let path = (address.strip_prefix("unix://").or_else(|| address.strip_prefix("unix:")))
         .or(address.starts_with('/').then_some(address))
         .filter(|path| !path.is_empty())

@@ -10,8 +10,10 @@ use std::{collections::BTreeMap, ffi::OsString, path::PathBuf, time::Duration};
 use clap::{CommandFactory, FromArgMatches};
 
 use crate::telemetry::{HttpSettings, LogSettings};
+pub use check::socket_path;
 use flags::Flags;
 use spelling::Respelled;
+pub use values::duration;
 
 /// The sidecar's settings. Every duration is positive.
 #[derive(Clone, Debug, PartialEq)]

@@ -3,9 +3,11 @@
 mod client;
 mod controller;
 mod identity;
+mod node;
 mod socket;
 
 pub use client::{Client, Observer};
+pub use node::{NodeAbilities, NodeVolume};
 
 #[allow(clippy::enum_variant_names, reason = "the specification's names")]
 mod proto {
