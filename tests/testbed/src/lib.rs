@@ -20,6 +20,7 @@ mod background;
 mod cluster;
 mod driver;
 mod mirror;
+mod mounts;
 mod net;
 mod object;
 pub mod programs;
@@ -37,8 +38,9 @@ pub mod csi {
 pub use api::Api;
 pub use attacher::{Attacher, Launch};
 pub use cluster::{AuditEntry, Cluster, Identity, Options, Rights};
-pub use driver::{Answer, Call, Capability, Driver};
+pub use driver::{Answer, Call, Capability, Driver, NodeCapability};
 pub use mirror::{Census, Mirror};
+pub use mounts::MountNamespace;
 pub use net::{free_port, http_get};
 pub use object::Object;
 pub use proxy::{Fault, Proxy, Request};

@@ -9,7 +9,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tonic::transport::server::UdsConnectInfo;
 use tonic::{Code, Request, Status};
 
-use super::{Answer, Capability};
+use super::{Answer, Capability, node::NodeState};
 use crate::csi::{ControllerPublishVolumeRequest, ControllerUnpublishVolumeRequest, ListVolumesRequest};
 use crate::lock;
 
@@ -105,6 +105,7 @@ pub struct Backend {
     pub publish: Method<ControllerPublishVolumeRequest>,
     pub unpublish: Method<ControllerUnpublishVolumeRequest>,
     pub list: Method<ListVolumesRequest>,
+    pub node: NodeState,
 }
 
 impl Backend {

@@ -4,6 +4,7 @@ mod answer;
 mod backend;
 mod controller;
 mod identity;
+mod node;
 
 use std::fs;
 use std::os::unix::net::UnixListener;
@@ -14,11 +15,12 @@ use anyhow::{Context, Result};
 use tokio_stream::wrappers::UnixListenerStream;
 
 use self::backend::Backend;
-pub use self::{answer::Answer, backend::Call};
+pub use self::{answer::Answer, backend::Call, node::NodeCapability};
 use crate::background::Background;
 use crate::csi::controller_server::ControllerServer;
 pub use crate::csi::controller_service_capability::rpc::Type as Capability;
 use crate::csi::identity_server::IdentityServer;
+use crate::csi::node_server::NodeServer;
 use crate::csi::{ControllerPublishVolumeRequest, ControllerUnpublishVolumeRequest, ListVolumesRequest};
 use crate::{Sandbox, lock};
 
@@ -59,6 +61,7 @@ impl Driver {
             let services = tonic::transport::Server::builder()
                 .max_concurrent_streams(None)
                 .add_service(IdentityServer::from_arc(backend.clone()))
+                .add_service(NodeServer::from_arc(backend.clone()))
                 .add_service(ControllerServer::from_arc(backend));
             Ok(services.serve_with_incoming(connections).await?)
         })?);
