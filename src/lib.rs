@@ -12,7 +12,9 @@ mod election;
 mod engine;
 mod model;
 mod plan;
+mod plugin;
 mod queue;
 mod telemetry;
 
 pub use app::run as run_sidecar;
+pub use plugin::run as run_plugin;

@@ -7,7 +7,7 @@ mod node;
 mod socket;
 
 pub use client::{Client, Observer};
-pub use node::{NodeAbilities, NodeVolume};
+pub use node::NodeVolume;
 
 #[allow(clippy::enum_variant_names, reason = "the specification's names")]
 mod proto {

@@ -1,0 +1,232 @@
+//! The command line.
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser};
+
+use crate::{config, model::Text};
+
+const EXIT_CODES: &str = "Exit codes: 0 success, 1 error, 2 bad command line, 3 refused, 4 timed out";
+
+/// Explain a stuck CSI volume, and attach or mount one by hand
+#[derive(Parser)]
+#[command(name = "kubectl-attachments", bin_name = "kubectl attachments", version, args_override_self = true)]
+#[command(after_help = EXIT_CODES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub connection: Connection,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Cluster")]
+pub struct Connection {
+    /// The kubeconfig file, instead of $KUBECONFIG or ~/.kube/config
+    #[arg(long, global = true, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use
+    #[arg(long, global = true)]
+    pub context: Option<String>,
+    /// The kubeconfig's cluster to use
+    #[arg(long, global = true)]
+    pub cluster: Option<String>,
+    /// The kubeconfig's user to use
+    #[arg(long, global = true)]
+    pub user: Option<String>,
+    /// The pod's namespace; for list, show only this namespace's volumes
+    #[arg(short, long, global = true, value_parser = name_of(&[]))]
+    pub namespace: Option<Text>,
+    /// A user to impersonate
+    #[arg(long = "as", global = true, value_name = "USER")]
+    pub impersonate: Option<String>,
+    /// A group to impersonate; may be repeated
+    #[arg(long = "as-group", global = true, value_name = "GROUP", requires = "impersonate")]
+    pub impersonate_groups: Vec<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Compare desired with actual state, by node
+    List(List),
+    /// Follow each volume of a pod to its first broken link
+    Why {
+        /// NAME or pod/NAME
+        #[arg(value_parser = name_of(&["pod", "pods", "po"]))]
+        pod: Text,
+    },
+    /// Attach a volume to a node, and print its publish context
+    Attach {
+        #[command(flatten)]
+        pair: Pair,
+        #[command(flatten)]
+        timeout: Timeout,
+        /// Only create the attachment
+        #[arg(long)]
+        no_wait: bool,
+    },
+    /// Detach a volume from a node
+    Detach {
+        #[command(flatten)]
+        pair: Pair,
+        #[command(flatten)]
+        timeout: Timeout,
+        /// Detach even a volume that is in use. Finalizers are never removed
+        #[arg(long)]
+        force: bool,
+    },
+    /// Wait until a volume is attached to a node, or detached from it
+    Wait {
+        #[command(flatten)]
+        pair: Pair,
+        #[command(flatten)]
+        timeout: Timeout,
+        /// The state to wait for
+        #[arg(long = "for", value_name = "STATE")]
+        goal: Goal,
+    },
+    /// On the node: mount an attached volume, as the kubelet would
+    Mount(Mount),
+    /// On the node: undo a mount
+    Unmount(Unmount),
+    /// Print a shell's completion script for kubectl-attachments
+    Completion { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct List {
+    /// Show only this node
+    #[arg(long, value_parser = name_of(NODE))]
+    pub node: Option<Text>,
+    /// Show only this driver
+    #[arg(long)]
+    pub driver: Option<String>,
+    /// Show only what is not simply attached
+    #[arg(long, alias = "problems-only")]
+    pub problems: bool,
+    /// Show every namespace, even with --namespace
+    #[arg(short = 'A', long)]
+    pub all_namespaces: bool,
+    /// Keep printing rows as they change
+    #[arg(short, long)]
+    pub watch: bool,
+    /// Print more columns, or data
+    #[arg(short, long, value_name = "FORMAT")]
+    pub output: Option<Format>,
+    /// Leave out the table's first line
+    #[arg(long)]
+    pub no_headers: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Wide,
+    Json,
+    Yaml,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Goal {
+    Attached,
+    Detached,
+}
+
+#[derive(Args)]
+pub struct Pair {
+    /// A PersistentVolume: NAME or pv/NAME
+    #[arg(value_name = "PV", value_parser = name_of(&["pv", "persistentvolume", "persistentvolumes"]))]
+    pub volume: Text,
+    /// The node's name
+    #[arg(long, value_parser = name_of(NODE))]
+    pub node: Text,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Timeout {
+    /// How long to wait; 0 checks once
+    #[arg(long = "timeout", value_name = "DURATION", default_value = "2m", value_parser = duration)]
+    pub limit: Duration,
+}
+
+#[derive(Args)]
+pub struct Mount {
+    #[command(flatten)]
+    pub pair: Pair,
+    /// Where to mount it: a new path or an empty directory; for a block volume, a new path or an empty file
+    pub target: PathBuf,
+    /// The socket of the driver's node plugin
+    #[arg(long, value_name = "SOCKET", value_parser = socket)]
+    pub csi_address: PathBuf,
+    /// Stage and publish it read-only
+    #[arg(long)]
+    pub read_only: bool,
+    /// Give the files this group, as a pod's fsGroup does. This cannot be undone
+    #[arg(long, value_name = "GID", value_parser = value_parser!(u32).range(..=i64::from(i32::MAX)))]
+    pub fs_group: Option<u32>,
+    #[command(flatten)]
+    pub local: Local,
+}
+
+#[derive(Args)]
+pub struct Unmount {
+    /// What was given to mount
+    pub target: PathBuf,
+    /// The driver's socket, if it has moved since the mount
+    #[arg(long, value_name = "SOCKET", value_parser = socket)]
+    pub csi_address: Option<PathBuf>,
+    #[command(flatten)]
+    pub local: Local,
+}
+
+#[derive(Args)]
+pub struct Local {
+    /// Where records are kept and volumes are staged; the driver must see it too
+    #[arg(long, value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
+    /// How long each call to the driver may take
+    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = duration)]
+    pub timeout: Duration,
+}
+
+impl Cli {
+    /// Ends the process on a bad command line, and after `--help`.
+    pub fn from_arguments() -> Self {
+        Self::from_arg_matches(&Self::grammar().get_matches()).unwrap_or_else(|error| error.exit())
+    }
+
+    /// As in kubectl, a switch may be given a value: `--force=false`.
+    pub fn grammar() -> clap::Command {
+        let with_value = |arg: Arg| match arg.get_action() {
+            ArgAction::SetTrue => (arg.action(ArgAction::Set).num_args(0..=1).require_equals(true))
+                .default_value("false")
+                .default_missing_value("true")
+                .value_name("BOOL")
+                .hide_default_value(true)
+                .hide_possible_values(true),
+            _ => arg,
+        };
+        Self::command().mut_subcommands(|command| command.mut_args(with_value))
+    }
+}
+
+const NODE: &[&str] = &["node", "nodes", "no"];
+
+/// Parses `NAME`, or `KIND/NAME` with one of these kinds.
+fn name_of(kinds: &'static [&str]) -> impl Fn(&str) -> Result<Text, String> + Clone {
+    move |text| {
+        let typed = text.split_once('/').filter(|(kind, _)| kinds.iter().any(|it| it.eq_ignore_ascii_case(kind)));
+        match typed.map_or(text, |(_, name)| name) {
+            name if !name.contains('/') && !matches!(name, "" | "." | "..") => Ok(name.into()),
+            _ => Err(kinds.first().map_or("expected a name".into(), |kind| format!("expected NAME or {kind}/NAME"))),
+        }
+    }
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    config::duration(text)?.try_into().map_err(|_| "it must not be negative")
+}
+
+/// Unlike the sidecar's, it may be relative.
+fn socket(text: &str) -> Result<PathBuf, String> {
+    if text.contains(':') { config::socket_path(text) } else { Ok(text.into()) }
+}

@@ -1,0 +1,86 @@
+//! `list`: filters the rows and prints them, once or as they change.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::table::Table;
+use crate::plugin::{
+    cli::{Format, List},
+    cluster::{Cluster, Follower},
+    decide::rows::{self, Row, State},
+    facts::{Scope, split},
+    objects::{Attachment, Claim, CsiDriver, Node, Pod, Volume},
+    terminal::{self, Palette},
+};
+
+#[derive(Serialize)]
+struct Document<'a> {
+    items: &'a [Row],
+}
+
+pub async fn list(cluster: &Cluster, flags: &List, namespace: Option<&str>) -> Result<()> {
+    let mut table = Table::new(flags.output == Some(Format::Wide), !flags.no_headers);
+    let mut as_table = |rows: &[Row]| table.render(rows, super::now(), Palette::detect());
+    let is_chosen = |row: &Row| is_chosen(row, flags, namespace.filter(|_| !flags.all_namespaces));
+    if !flags.watch {
+        let mut rows = cluster.decide(rows::all).await?;
+        rows.retain(is_chosen);
+        return terminal::write(&match flags.output {
+            Some(Format::Json) => terminal::json(&Document { items: &rows })?,
+            Some(Format::Yaml) => serde_saphyr::to_string(&Document { items: &rows })?,
+            _ if rows.is_empty() => {
+                terminal::tell("note", "no volumes found");
+                String::new()
+            }
+            _ => as_table(&rows),
+        });
+    }
+
+    let mut follower = Follower::default()
+        .of::<Pod>(cluster, Scope::All)
+        .of::<Claim>(cluster, Scope::All)
+        .of::<Volume>(cluster, Scope::All)
+        .of::<Attachment>(cluster, Scope::All)
+        .of::<Node>(cluster, Scope::All)
+        .of::<CsiDriver>(cluster, Scope::All);
+    let mut before = Vec::new();
+    loop {
+        follower.advance().await?;
+        let rows = cluster.decide_with(&mut follower.facts, rows::all).await?;
+        let changed = changes(&before, &rows, is_chosen);
+        terminal::write(&match flags.output {
+            Some(Format::Json) => changed.iter().map(terminal::json).collect::<Result<_>>()?,
+            Some(Format::Yaml) => {
+                let document = |row| Ok(format!("---\n{}", serde_saphyr::to_string(row)?));
+                changed.iter().map(document).collect::<Result<_>>()?
+            }
+            _ => as_table(&changed),
+        })?;
+        before = rows;
+    }
+}
+
+fn is_chosen(row: &Row, flags: &List, namespace: Option<&str>) -> bool {
+    flags.node.as_ref().is_none_or(|node| row.node == *node)
+        && flags.driver.as_ref().is_none_or(|driver| *row.driver == **driver)
+        && !(flags.problems && row.state == State::Attached)
+        && namespace.is_none_or(|namespace| row.claim.iter().chain(&row.pods).any(|key| split(key).0 == namespace))
+}
+
+/// The rows that are new, changed or gone. One that leaves the choice is shown once more, so a problem is seen to end.
+fn changes(before: &[Row], after: &[Row], is_chosen: impl Fn(&Row) -> bool) -> Vec<Row> {
+    let identity = |row: &Row| (row.node.clone(), row.driver.clone(), row.handle.clone().or(row.attachment.clone()));
+    let mut shown = BTreeMap::<_, Vec<_>>::new();
+    before.iter().filter(|row| is_chosen(row)).for_each(|row| shown.entry(identity(row)).or_default().push(row));
+    let is_news = |row: &&Row| shown.get(&identity(row)).map_or_else(|| is_chosen(row), |old| !old.contains(row));
+    let mut changed: Vec<_> = after.iter().filter(is_news).cloned().collect();
+    after.iter().for_each(|row| drop(shown.remove(&identity(row))));
+    changed.extend(shown.into_values().flatten().map(|row| Row {
+        state: State::Gone,
+        last_error: None,
+        ..row.clone()
+    }));
+    changed
+}

@@ -1,0 +1,54 @@
+//! `kubectl attachments`: explains a stuck volume, and drives one by hand.
+//!
+//! [`cluster`] reads [`facts`], [`decide`] judges them, and [`commands`] and [`mount`] act and print.
+
+mod cli;
+mod cluster;
+mod commands;
+mod completion;
+mod decide;
+mod exit;
+mod facts;
+mod mark;
+mod mount;
+mod objects;
+mod stored;
+mod terminal;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use self::{
+    cli::{Cli, Command},
+    cluster::Cluster,
+};
+
+/// Runs the kubectl plugin with the process's arguments.
+pub fn run() -> ExitCode {
+    if let Some(words) = completion::request() {
+        return exit::report(completion::answer(&words));
+    }
+    let cli = Cli::from_arguments();
+    let result = tokio::runtime::Builder::new_current_thread().enable_all().build().map(|runtime| {
+        let result = runtime.block_on(dispatch(cli));
+        // A name lookup or credential plugin that hangs must not delay the exit.
+        runtime.shutdown_background();
+        result
+    });
+    exit::report(result.unwrap_or_else(|error| Err(error.into())))
+}
+
+async fn dispatch(Cli { connection, command }: Cli) -> Result<()> {
+    let cluster = Cluster::connect(&connection);
+    match command {
+        Command::List(list) => commands::list(&cluster.await?, &list, connection.namespace.as_deref()).await,
+        Command::Why { pod } => commands::why(&cluster.await?, &pod).await,
+        Command::Attach { pair, timeout, no_wait } => commands::attach(&cluster.await?, &pair, timeout, no_wait).await,
+        Command::Detach { pair, timeout, force } => commands::detach(&cluster.await?, &pair, timeout, force).await,
+        Command::Wait { pair, timeout, goal } => commands::wait(&cluster.await?, &pair, timeout, goal).await,
+        Command::Mount(request) => mount::mount(&cluster.await?, &request).await,
+        Command::Unmount(request) => mount::unmount(cluster, &request).await,
+        Command::Completion { shell } => completion::script(shell),
+    }
+}

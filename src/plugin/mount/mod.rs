@@ -1,0 +1,59 @@
+//! `mount` and `unmount`, which stand in for the kubelet on a node.
+//!
+//! Each step is written to a [`Record`] before it is taken. Whatever stops a mount, [`down::tear_down`] can undo it
+//! from the record alone.
+
+mod down;
+mod ownership;
+mod plan;
+mod record;
+mod target;
+mod up;
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+pub use down::unmount;
+pub use up::mount;
+
+use self::record::Record;
+use super::{
+    cluster::Cluster,
+    exit::Refusal,
+    mark::{self, Mark},
+    objects::Attachment,
+    stored,
+};
+use crate::csi::Client;
+
+/// How often the mark is written while others keep changing the attachment.
+const MAX_MARK_ATTEMPTS: usize = 10;
+
+async fn connect(socket: &Path, driver: &str, timeout: Duration) -> Result<Client> {
+    let client = Client::connect(socket, timeout).await.with_context(|| format!("cannot connect to {socket:?}"))?;
+    let name = client.name().await?;
+    ensure!(name == driver, Refusal(format!("the driver on {socket:?} is {name}, and the volume's is {driver}")));
+    Ok(client)
+}
+
+/// Adds the record's target to its attachment's mark, or takes it out.
+async fn set_mark(cluster: &Cluster, record: &Record, mounted: bool) -> Result<()> {
+    let Some(marked) = &record.attachment else { return Ok(()) };
+    for _ in 0..MAX_MARK_ATTEMPTS {
+        let found = cluster.decide(|facts| Ok(facts.get::<Attachment>(&marked.name)?.cloned())).await?;
+        let Some(attachment) = found.filter(|it| it.core.meta.uid == marked.uid && (it.is_usable() || !mounted)) else {
+            ensure!(!mounted, Refusal(format!("VolumeAttachment {} is being deleted", marked.name)));
+            return Ok(());
+        };
+        let mut mark: Mark = attachment.mark.transpose().map_err(anyhow::Error::msg)?.unwrap_or_default();
+        let changed =
+            if mounted { mark.targets.insert(record.target.clone()) } else { mark.targets.remove(&record.target) };
+        let value = (!mark.targets.is_empty()).then(|| stored::to_json(&mark)).transpose()?;
+        if !changed
+            || cluster.api.annotate_attachment(&attachment.core.meta, mark::ANNOTATION, value.as_deref()).await?
+        {
+            return Ok(());
+        }
+    }
+    bail!("VolumeAttachment {} keeps changing", marked.name)
+}

@@ -1,0 +1,222 @@
+//! `mount`: checks everything, then marks, stages, publishes and applies the group.
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    connect,
+    down::{tear_down, warn_if_marked},
+    ownership,
+    plan::{GroupBy, group_by},
+    record::{Marked, Phase, Record, Staging, Store, make_private},
+    set_mark,
+    target::{self, Original},
+};
+use crate::{
+    csi::{Client, NodeVolume},
+    model::{AccessType, CallError, SecretRef, Secrets, Spec},
+    plan::{capability, message},
+    plugin::{
+        cli::{Mount, Pair},
+        cluster::Cluster,
+        commands::warn_of_controller_manager,
+        decide::guard::{self, Mountable},
+        exit::Refusal,
+        terminal,
+    },
+};
+
+pub async fn mount(cluster: &Cluster, request: &Mount) -> Result<()> {
+    let Pair { volume, node } = &request.pair;
+    let spec = cluster.decide(|facts| Ok(guard::csi_volume(facts, volume)?.1.clone())).await?;
+    let client = connect(&request.csi_address, &spec.profile.driver, request.local.timeout).await?;
+    let store = Store::open(request.local.state_dir.as_deref())?;
+    let node_id = client.node_id().await.context("NodeGetInfo failed")?;
+    let mountable = cluster.decide(|facts| guard::mount(facts, volume, &spec, node, &node_id)).await?;
+
+    let (target, earlier) = store.locate(&request.target)?;
+    if let Some(earlier) = earlier {
+        let same = earlier.driver == spec.profile.driver && earlier.volume_handle == spec.handle;
+        ensure!(same, Refusal(format!("the target {target} is taken by volume {}; unmount it first", earlier.volume)));
+        if earlier.is_live()? {
+            let same = earlier.read_only == is_read_only(request, &spec) && earlier.fs_group == request.fs_group;
+            ensure!(same, Refusal(format!("{target} is mounted with other options; unmount it first")));
+            warn_of_controller_manager();
+            return terminal::say(format!("volume {volume} is already mounted at {target}"));
+        }
+        tear_down(&store, &earlier, &request.csi_address, request.local.timeout).await?;
+        set_mark(cluster, &earlier, false).await?;
+    }
+
+    let mut job = Job::prepare(cluster, request, &client, &store, spec, mountable, target).await?;
+    let interrupted = on_interrupt()?;
+    store.save(&job.record)?;
+    if let Err(error) = job.run(cluster, &client, &store, &interrupted).await {
+        job.undo(cluster, request, &store).await;
+        return Err(error);
+    }
+    warn_of_controller_manager();
+    let how = if job.record.read_only { " read-only" } else { "" };
+    terminal::say(format!("volume {volume} is mounted{how} at {}", job.record.target))
+}
+
+fn is_read_only(request: &Mount, spec: &Spec) -> bool {
+    request.read_only || spec.profile.read_only
+}
+
+/// A mount for which everything has been read and checked.
+struct Job {
+    record: Record,
+    /// Absent if the driver does not stage, or has done so for another target.
+    stage: Option<NodeVolume>,
+    publish: NodeVolume,
+    /// The group that we give the files.
+    group: Option<u32>,
+}
+
+impl Job {
+    async fn prepare(
+        cluster: &Cluster,
+        request: &Mount,
+        client: &Client,
+        store: &Store,
+        spec: Spec,
+        Mountable { driver, attachment }: Mountable,
+        target: String,
+    ) -> Result<Self> {
+        let (profile, read_only) = (spec.profile.clone(), is_read_only(request, &spec));
+        let can = client.node_abilities().await.context("NodeGetCapabilities failed")?;
+        let mut record = Record {
+            original: Original::of(&target, profile.block)?,
+            target,
+            volume: request.pair.volume.clone(),
+            node: request.pair.node.clone(),
+            driver: profile.driver.clone(),
+            volume_handle: spec.handle.clone(),
+            socket: request.csi_address.canonicalize()?,
+            attachment: (attachment.as_ref().map(|it| &it.core.meta))
+                .map(|meta| Marked { name: meta.name.clone(), uid: meta.uid.clone() }),
+            staging: None,
+            read_only,
+            fs_group: request.fs_group,
+            phase: Phase::Preparing,
+        };
+        let group_by = group_by(&profile, driver.group_policy, can.mount_group, read_only);
+        if let (Some(_), GroupBy::Nobody(reason)) = (request.fs_group, group_by) {
+            terminal::warn(format!("--fs-group is not applied, as {reason}"));
+        }
+        let publish = NodeVolume {
+            capability: capability::of(&profile, can.single_node_multi_writer, &"".into())
+                .map_err(|fault| anyhow!("PersistentVolume {} {fault}", record.volume))?,
+            spec,
+            publish_context: attachment.map(|it| it.publish_context).unwrap_or_default(),
+            mount_group: request.fs_group.filter(|_| group_by == GroupBy::Driver),
+            secrets: secrets(cluster, profile.node_publish_secret.as_deref()).await?,
+        };
+
+        let mut stage = None;
+        if can.stage {
+            record.staging = shared_staging(store, &record, profile.block)?;
+        }
+        if can.stage && record.staging.is_none() {
+            record.staging = Some(Staging { path: store.staging_path(&record)?, read_only });
+            let secrets = secrets(cluster, profile.node_stage_secret.as_deref()).await?;
+            let stage = stage.insert(NodeVolume { secrets, ..publish.clone() });
+            if let (true, AccessType::Mount { options, .. }) = (read_only, &mut stage.capability.access) {
+                options.0.retain(|option| !matches!(&**option, "rw" | "ro"));
+                options.0.push("ro".into());
+            }
+        }
+        Ok(Self { record, stage, publish, group: request.fs_group.filter(|_| group_by == GroupBy::Us) })
+    }
+
+    async fn run(&mut self, cluster: &Cluster, client: &Client, store: &Store, stop: &CancellationToken) -> Result<()> {
+        let Self { record, publish, .. } = self;
+        let enter = |record: &mut Record, phase| {
+            record.phase = phase;
+            store.save(record)
+        };
+        // First, so that no detach can slip in.
+        set_mark(cluster, record, true).await?;
+        let staging = record.staging.clone().map(|staging| staging.path);
+        if let Some((stage, path)) = self.stage.as_ref().zip(staging.as_ref()) {
+            enter(record, Phase::Staging)?;
+            make_private(path).with_context(|| format!("cannot create {path}"))?;
+            call(stage, stop, client.node_stage(stage, path)).await.context("NodeStageVolume failed")?;
+        }
+        record.original.make_parents()?;
+        enter(record, Phase::Publishing)?;
+        let publishing = client.node_publish(publish, staging.as_deref(), &record.target, record.read_only);
+        call(publish, stop, publishing).await.context("NodePublishVolume failed")?;
+
+        let is_visible = target::is_mount_point(&record.target)?;
+        if !is_visible {
+            terminal::warn(format!(
+                "no mount shows at {}: does the driver share that path with this process?",
+                record.target
+            ));
+        }
+        if let Some(group) = self.group {
+            let (target, stop) = (record.target.clone(), stop.clone());
+            let given = tokio::task::spawn_blocking(move || ownership::give(&target, group, &stop)).await?;
+            given.context("cannot apply --fs-group, and ownership that was already changed cannot be undone")?;
+        }
+        let done = enter(record, if is_visible { Phase::Mounted } else { Phase::Published });
+        if self.group.is_some() { done.context("the changed ownership cannot be undone") } else { done }
+    }
+
+    async fn undo(&self, cluster: &Cluster, request: &Mount, store: &Store) {
+        let Self { record, .. } = self;
+        match tear_down(store, record, &record.socket, request.local.timeout).await {
+            Ok(()) => warn_if_marked(record, set_mark(cluster, record, false).await),
+            Err(error) => terminal::warn(format!(
+                "cannot undo the mount: {error:#}; finish with `kubectl attachments unmount {}`",
+                record.target
+            )),
+        }
+    }
+}
+
+/// The staging that another target of the volume is using.
+fn shared_staging(store: &Store, record: &Record, block: bool) -> Result<Option<Staging>> {
+    for sibling in store.siblings(record)? {
+        if let Some(staging) = sibling.staging.as_ref().filter(|_| sibling.is_live().unwrap_or(false)) {
+            if staging.read_only && !record.read_only && !block {
+                bail!(Refusal(format!("the volume is staged read-only for {}; unmount that first", sibling.target)));
+            }
+            return Ok(sibling.staging);
+        }
+    }
+    Ok(None)
+}
+
+async fn secrets(cluster: &Cluster, secret: Option<&SecretRef>) -> Result<Secrets> {
+    let Some(secret) = secret else { return Ok(Secrets::default()) };
+    cluster.api.secret(secret).await?.map_err(anyhow::Error::msg)
+}
+
+/// A driver's error may echo the credentials in `volume`.
+async fn call(
+    volume: &NodeVolume,
+    stop: &CancellationToken,
+    call: impl Future<Output = Result<(), CallError>>,
+) -> Result<()> {
+    let result = stop.run_until_cancelled(call).await.context("interrupted")?;
+    Ok(result.map_err(|error| message::scrubbed(&error, &volume.secrets, &volume.spec.profile.mount_options.0))?)
+}
+
+/// The first signal makes the mount fail, and so undoes it. A second one ends the process.
+fn on_interrupt() -> Result<CancellationToken> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let interrupted = CancellationToken::new();
+    let token = interrupted.clone();
+    tokio::spawn(async move {
+        let mut next = async || tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} };
+        next().await;
+        token.cancel();
+        next().await;
+        std::process::exit(1);
+    });
+    Ok(interrupted)
+}
