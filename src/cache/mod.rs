@@ -8,9 +8,9 @@ mod store;
 use std::sync::Arc;
 
 pub use index::Index;
-pub use store::Update;
+pub use store::{Store, Update};
 
-use self::{mounts::Mounts, pool::Pool, store::Store};
+use self::{mounts::Mounts, pool::Pool};
 use crate::model::{Attachment, Driver, Event, Meta, Node, Profile, Source, Text, Volume};
 
 pub struct Cache {

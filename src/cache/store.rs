@@ -5,19 +5,21 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::News;
 use crate::model::{Event, Object, Text};
 
+#[derive(Clone, Hash)]
 pub struct Store<T> {
     entries: BTreeMap<Text, Entry<T>>,
     /// The watch has told us everything up to this version. `None` until the first list ends.
     watched: Option<u64>,
 }
 
+#[derive(Clone, Hash)]
 struct Entry<T> {
     object: Arc<T>,
     seen: Seen,
 }
 
 /// How an entry relates to the latest list.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Seen {
     /// Known only from before the list began, so the list overrules it. Versions are not compared, because a restored
     /// etcd turns them back.

@@ -84,7 +84,7 @@ impl Object for Node {
 }
 
 /// What listing and then watching one kind of object reveals.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Event<T> {
     /// A list is about to be asked for. If it fails halfway, this comes again.
     ListBegun,

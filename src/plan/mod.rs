@@ -5,6 +5,8 @@
 
 mod attach;
 pub mod capability;
+#[cfg(test)]
+mod check;
 mod detach;
 pub mod drift;
 pub mod message;
