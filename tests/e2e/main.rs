@@ -15,6 +15,7 @@ mod in_tree;
 mod lifecycle;
 mod monitoring;
 mod observability;
+mod plugin;
 mod process;
 mod record;
 mod repository;

@@ -2,7 +2,7 @@
 
 use std::{mem, sync::Arc, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use futures::{
     StreamExt,
     stream::{LocalBoxStream, SelectAll},
@@ -14,7 +14,10 @@ use super::{Cluster, convert::Readable, selection};
 use crate::{
     cluster::{ApiError, try_watch},
     model::Event,
-    plugin::facts::{Answer, Facts, Query, Scope, Table},
+    plugin::{
+        exit::Refusal,
+        facts::{Answer, Facts, Query, Scope, Table},
+    },
 };
 
 /// Changes come in bursts, and deciding once for each burst is enough.
@@ -92,6 +95,7 @@ impl Follower {
             // Once the API server has answered, its restarts are waited out.
             Err(error)
                 if error.code() == Some(StatusCode::GONE) || (self.unlisted.is_empty() && error.is_transient()) => {}
+            Err(error) if error.is_forbidden() => bail!(Refusal(error.to_string())),
             Err(error) => return Err(error.into()),
         }
         Ok(())

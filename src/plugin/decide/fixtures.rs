@@ -1,1 +1,136 @@
+//! A cluster for table tests. It starts as one pod that has all it needs but its attachment.
 
+use std::sync::Arc;
+
+use crate::{
+    model::{self, Profile, Text, fixtures},
+    plugin::{
+        facts::{Answer, Fact, Facts, Kind, Query, Stop},
+        objects::*,
+    },
+};
+
+pub const NOW: i64 = 1000;
+
+/// What a case changes.
+pub type Edit = fn(&mut World);
+
+/// The pod `ns/web` on the node `a` uses the claim `ns/data`, which is bound to the volume `data`.
+pub struct World {
+    stock: Facts,
+    hidden: Vec<Kind>,
+}
+
+pub fn disk() -> Disk {
+    Disk::of(&fixtures::spec("disk"))
+}
+
+impl World {
+    pub fn with(edit: Edit) -> Self {
+        let mut world = Self { stock: Facts::default(), hidden: Vec::new() };
+        for node in ["a", "b"] {
+            let registration =
+                Registration { driver: disk().driver, node_id: format!("id-{node}").into(), limit: None };
+            world.put(node, Node { managed: true, ..Node::default() });
+            world.put(node, CsiNode(vec![registration]));
+        }
+        world.volume("data", "disk");
+        world.pod("web", "data", "a");
+        edit(&mut world);
+        world
+    }
+
+    pub fn put<T: Fact>(&mut self, key: &str, object: T) -> &mut T {
+        T::table_mut(&mut self.stock).insert(key.into(), object);
+        self.edit(key)
+    }
+
+    pub fn edit<T: Fact>(&mut self, key: &str) -> &mut T {
+        T::table_mut(&mut self.stock).get_mut(key).unwrap()
+    }
+
+    pub fn remove<T: Fact>(&mut self, key: &str) {
+        T::table_mut(&mut self.stock).remove(key).unwrap();
+    }
+
+    pub fn hide<T: Fact>(&mut self) {
+        T::table_mut(&mut self.stock).clear();
+        self.hidden.push(T::KIND);
+    }
+
+    pub fn web(&mut self) -> &mut Pod {
+        self.edit("ns/web")
+    }
+
+    pub fn profile(&mut self) -> &mut Profile {
+        Arc::make_mut(&mut self.edit::<Volume>("data").spec.as_mut().unwrap().profile)
+    }
+
+    pub fn use_on(&mut self, node: &str) {
+        self.edit::<Node>(node).in_use.insert(disk());
+    }
+
+    /// A volume, and a claim of its name that is bound to it.
+    pub fn volume(&mut self, name: &str, handle: &str) {
+        let key: Text = format!("ns/{name}").into();
+        self.put(&key, Claim { uid: key.clone(), controller: None, phase: "Bound".into(), volume: Some(name.into()) });
+        let (spec, claim) = (Ok(fixtures::spec(handle)), Some(ClaimRef { uid: key.clone(), key }));
+        self.put(name, Volume { name: name.into(), deleting: false, spec, is_csi: true, claim });
+    }
+
+    pub fn pod(&mut self, name: &str, claim: &str, node: &str) -> &mut Pod {
+        let key: Text = format!("ns/{name}").into();
+        let source = PodSource::Claim { key: format!("ns/{claim}").into(), ephemeral: false };
+        let (volumes, node) = (vec![PodVolume { name: "v".into(), source }], Some(node.into()));
+        let pod = Pod {
+            key: key.clone(),
+            uid: name.into(),
+            created: 0,
+            node,
+            phase: "Pending".into(),
+            stopped: false,
+            volumes,
+        };
+        self.put(&key, pod)
+    }
+
+    /// An attachment of `data` that no attacher has seen, under Kubernetes' name.
+    pub fn request(&mut self, node: &str) -> &mut Attachment {
+        self.request_as(&disk().attachment_name(node), "data", node)
+    }
+
+    pub fn request_as(&mut self, name: &str, volume: &str, node: &str) -> &mut Attachment {
+        let core = model::Attachment { meta: fixtures::meta(name), ..fixtures::attachment(volume, node) };
+        self.put(name, Attachment { core, created: 0, publish_context: Default::default(), error: None, mark: None })
+    }
+
+    pub fn attach(&mut self, node: &str) -> &mut Attachment {
+        let attachment = self.request(node);
+        attachment.core.attached = true;
+        attachment
+    }
+
+    pub fn detach(&mut self, node: &str) -> &mut Attachment {
+        let attachment = self.attach(node);
+        attachment.core.meta.deleting = true;
+        attachment
+    }
+
+    /// Runs a decision as the plugin does.
+    pub fn decide<T>(mut self, decision: impl Fn(&Facts) -> Result<T, Stop>) -> Result<T, String> {
+        loop {
+            match decision(&self.stock) {
+                Err(Stop::Unread(query @ Query { kind, .. })) => {
+                    self.stock.note(query, if self.hidden.contains(&kind) { Answer::Forbidden } else { Answer::Read });
+                }
+                Err(Stop::Hidden(query)) => return Err(format!("hidden: {query}")),
+                Err(Stop::Refused(reason) | Stop::Impossible(reason)) => return Err(reason),
+                Ok(decided) => return Ok(decided),
+            }
+        }
+    }
+}
+
+pub fn error(message: &str) -> Option<AttachmentError> {
+    Some(AttachmentError { time: 0, message: message.into() })
+}

@@ -1,1 +1,69 @@
+use super::*;
+use crate::{
+    model::fixtures,
+    plugin::{
+        decide::fixtures::{Edit, World},
+        objects::{Claim, PodSource},
+    },
+};
 
+/// Each case's outcome, or the reason for its refusal, must hold the given text.
+fn check(cases: &[(Edit, &str)], guard: impl Fn(&Facts) -> Decided<String>) {
+    for (index, (edit, expected)) in cases.iter().enumerate() {
+        let outcome = World::with(*edit).decide(&guard).unwrap_or_else(|reason| reason);
+        assert!(outcome.contains(expected), "case {index}: {expected:?} is not in {outcome:?}");
+    }
+}
+
+#[test]
+#[rustfmt::skip]
+fn attaching() {
+    check(&[
+        (|_| {}, "Create"),
+        (|w| _ = w.request("a"), "Exists"),
+        (|w| _ = w.detach("a"), "WaitOut"),
+        (|w| _ = w.request("b"), "node b holds it"),
+        (|w| _ = w.detach("b"), "node b holds it until"),
+        (|w| { w.volume("alias", "disk"); w.request_as("x", "alias", "b"); }, "node b holds it"),
+        (|w| { w.volume("other", "other"); w.request_as("x", "other", "b"); w.pod("db", "other", "b"); }, "Create"),
+        (|w| { w.volume("alias", "disk"); w.pod("db", "alias", "b"); }, "pod ns/db on node b"),
+        (|w| w.pod("db", "data", "b").volumes[0].source = PodSource::Inline(Ok(fixtures::spec("disk"))), "pod ns/db"),
+        (|w| w.pod("db", "data", "b").stopped = true, "pod ns/db"),
+        (|w| w.pod("db", "data", "b").phase = "Failed".into(), "Create"),
+        (|w| { w.attach("b"); w.profile().access_modes.read_only_many = true }, "Create"),
+        (|w| w.edit::<Volume>("data").deleting = true, "is being deleted"),
+        (|w| w.hide::<Pod>(), "hidden: list pods"),
+        (|w| { w.pod("db", "data", "b"); w.hide::<Claim>() }, "hidden: get persistentvolumeclaims"),
+        (|w| w.hide::<CsiDriver>(), "Create"),
+    ], |facts| attach(facts, "data", &"a".into()).map(|step| format!("{step:?}")));
+}
+
+#[test]
+#[rustfmt::skip]
+fn detaching() {
+    check(&[
+        (|w| w.use_on("b"), "deletes 0"),
+        (|w| _ = w.attach("b"), "deletes 1"),
+        (|w| { w.attach("b"); w.request_as("x", "data", "b"); }, "deletes 2"),
+        (|w| { w.attach("b"); w.volume("data", "replaced") }, "deletes 0"),
+        (|w| { w.attach("b"); w.remove::<Volume>("data") }, "deletes 1"),
+        (|w| { w.attach("b"); w.remove::<Volume>("data"); w.use_on("b") }, "in use"),
+        (|w| { w.attach("b"); w.volume("alias", "disk"); w.pod("db", "alias", "b"); }, "used by pod ns/db"),
+        (|w| w.attach("b").mark = Some(Err("unreadable".into())), "may be mounted by hand"),
+        (|w| { w.attach("b"); w.hide::<Node>() }, "hidden: get nodes"),
+    ], |facts| detach(facts, "data", &"b".into(), false).map(|found| format!("deletes {}", found.len())));
+}
+
+#[test]
+#[rustfmt::skip]
+fn mounting() {
+    check(&[
+        (|w| _ = w.attach("a"), "attachment: Some"),
+        (|w| _ = w.put(&fixtures::driver().name, CsiDriver { attach_required: false, ..CsiDriver::default() }), "attachment: None"),
+        (|w| _ = w.request("a"), "is not attached"),
+        (|w| { w.attach("a"); w.remove::<CsiNode>("a") }, "does not list driver"),
+        (|w| { w.attach("a"); w.request_as("x", "data", "a").core.meta.deleting = true }, "is being deleted"),
+        (|w| { w.attach("a"); w.detach("b"); }, "node b holds it"),
+        (|w| { w.attach("a"); w.hide::<CsiNode>() }, "hidden: get csinodes"),
+    ], |facts| mount(facts, "data", &fixtures::spec("disk"), &"a".into(), "id-a").map(|found| format!("{found:?}")));
+}
