@@ -1,5 +1,7 @@
-//! Attaches and detaches a pod's volume on a real control plane: `cargo run --example demo [-- --stay]`.
+//! Attaches and detaches a pod's volume on a real control plane, then breaks it and explains why:
+//! `cargo run --example demo [-- --stay]`.
 
+mod breakage;
 mod cargo;
 mod story;
 
@@ -45,22 +47,21 @@ async fn run(binaries: &Path, stay: bool) -> Result<()> {
     story::heading("The attacher's log");
     attacher.log().lines().for_each(|line| println!("  {line}"));
 
+    breakage::tell(&scene, binaries).await?;
     if stay {
-        invite(&scene).await?;
+        invite(&scene, binaries)?;
         return ended(&attacher).await;
     }
     Ok(())
 }
 
-async fn invite(scene: &Scene) -> Result<()> {
-    scene.pod("web", "data", "node-1").await?;
-    scene.attachment_of("data", "node-1").attached().await?;
-    story::heading("The pod is back and the cluster stays up until Ctrl-C. In another terminal:");
-    println!("  export KUBECONFIG={}", scene.cluster.admin_kubeconfig().display());
+fn invite(scene: &Scene, binaries: &Path) -> Result<()> {
+    story::heading("The cluster stays up until Ctrl-C. In another terminal:");
+    println!("  export KUBECONFIG={} PATH={}:$PATH", scene.cluster.admin_kubeconfig().display(), binaries.display());
     let kubectl = testbed::programs::find("kubectl")?;
-    println!("  {} get volumeattachments", kubectl.display());
     // No kubelet is there to end the pod gracefully.
-    println!("  {} delete pod web --force", kubectl.display());
+    println!("  {} delete pod web-0 --force", kubectl.display());
+    println!("  {} attachments why web-1", kubectl.display());
     Ok(())
 }
 

@@ -1,4 +1,5 @@
-//! All output. Text from a driver or an object passes [`plain`] or [`json`], so it never acts as a terminal escape.
+//! All output. Text from a driver or an object passes [`plain`], [`json`] or [`yaml`], so it never acts as a
+//! terminal escape.
 
 use std::{
     env,
@@ -68,6 +69,11 @@ pub fn json(value: &impl serde::Serialize) -> Result<String> {
     Ok(replace_active(&serde_json::to_string_pretty(value)?, escape) + "\n")
 }
 
+/// A block scalar would keep tabs as they are, where a quoted one escapes every control character.
+pub fn yaml(value: &impl serde::Serialize) -> Result<String> {
+    Ok(serde_saphyr::to_string_with_options(value, serde_saphyr::ser_options! { prefer_block_scalars: false })?)
+}
+
 /// Writes text that is safe already.
 pub fn write(text: &str) -> Result<()> {
     let mut stdout = io::stdout().lock();
@@ -120,10 +126,11 @@ mod tests {
 
         #[test]
         fn no_format_lets_a_control_character_through(text in "[\\x00-\\xa0\u{202e}]{0,20}") {
-            let (json, yaml) = (json(&[&text]).unwrap(), serde_saphyr::to_string(&[&text]).unwrap());
+            let (json, yaml) = (json(&[&text]).unwrap(), yaml(&[&text]).unwrap());
             prop_assert!(!plain(&text).contains(is_active));
             prop_assert!(!json.replace('\n', "").contains(is_active));
             prop_assert!(!yaml.replace('\n', "").contains(char::is_control), "{yaml:?}");
+            prop_assert_eq!(serde_saphyr::from_str::<[String; 1]>(&yaml).unwrap(), [text.clone()]);
             prop_assert_eq!(serde_json::from_str::<[String; 1]>(&json).unwrap(), [text]);
         }
     }

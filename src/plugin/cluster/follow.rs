@@ -10,7 +10,7 @@ use futures::{
 use http::StatusCode;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Cluster, convert::Readable, selection};
+use super::{Cluster, Edit, convert::Readable, selection};
 use crate::{
     cluster::{ApiError, try_watch},
     model::Event,
@@ -27,8 +27,6 @@ enum Update {
     Listed(Query, Edit),
     Changed(Edit),
 }
-
-type Edit = Box<dyn FnOnce(&mut Facts)>;
 
 #[derive(Default)]
 pub struct Follower {

@@ -6,6 +6,7 @@ mod follow;
 
 use anyhow::{Result, bail};
 pub use follow::Follower;
+use futures::future::try_join_all;
 
 use self::convert::Readable;
 use super::{
@@ -15,6 +16,9 @@ use super::{
     objects::*,
 };
 use crate::cluster::{Api, ApiError, Listing, Selection, connect};
+
+/// Brings facts up to date with what was just read.
+type Edit = Box<dyn FnOnce(&mut Facts)>;
 
 pub struct Cluster {
     pub api: Api,
@@ -44,29 +48,41 @@ impl Cluster {
                 Err(Stop::Refused(reason)) => bail!(Refusal(reason)),
                 Err(Stop::Impossible(reason)) => bail!(reason),
             };
-            match self.answer(facts, &query).await {
-                Ok(()) => facts.note(query, Answer::Read),
-                Err(error) if error.is_forbidden() => facts.note(query, Answer::Forbidden),
-                Err(error) => return Err(error.into()),
-            }
+            self.answer(query).await?(facts);
         }
     }
 
-    async fn answer(&self, facts: &mut Facts, Query { kind, scope }: &Query) -> Result<(), ApiError> {
-        match kind {
-            Kind::Attachment => self.read::<Attachment>(facts, scope).await,
-            Kind::Claim => self.read::<Claim>(facts, scope).await,
-            Kind::CsiDriver => self.read::<CsiDriver>(facts, scope).await,
-            Kind::CsiNode => self.read::<CsiNode>(facts, scope).await,
-            Kind::Lease => self.read::<Lease>(facts, scope).await,
-            Kind::Node => self.read::<Node>(facts, scope).await,
-            Kind::Pod => self.read::<Pod>(facts, scope).await,
-            Kind::Secret => self.read::<Secret>(facts, scope).await,
-            Kind::Volume => self.read::<Volume>(facts, scope).await,
+    /// Reads all objects of these kinds side by side, which is quicker than a decision asking for one after another.
+    pub async fn survey(&self, kinds: &[Kind]) -> Result<Facts> {
+        let answers = try_join_all(kinds.iter().map(|&kind| self.answer(Query { kind, scope: Scope::All }))).await?;
+        let mut facts = Facts::default();
+        answers.into_iter().for_each(|add| add(&mut facts));
+        Ok(facts)
+    }
+
+    async fn answer(&self, query: Query) -> Result<Edit, ApiError> {
+        let read = match query.kind {
+            Kind::Attachment => self.read::<Attachment>(&query.scope).await,
+            Kind::Claim => self.read::<Claim>(&query.scope).await,
+            Kind::CsiDriver => self.read::<CsiDriver>(&query.scope).await,
+            Kind::CsiNode => self.read::<CsiNode>(&query.scope).await,
+            Kind::Lease => self.read::<Lease>(&query.scope).await,
+            Kind::Node => self.read::<Node>(&query.scope).await,
+            Kind::Pod => self.read::<Pod>(&query.scope).await,
+            Kind::Secret => self.read::<Secret>(&query.scope).await,
+            Kind::Volume => self.read::<Volume>(&query.scope).await,
+        };
+        match read {
+            Ok(add) => Ok(Box::new(|facts| {
+                add(facts);
+                facts.note(query, Answer::Read);
+            })),
+            Err(error) if error.is_forbidden() => Ok(Box::new(|facts| facts.note(query, Answer::Forbidden))),
+            Err(error) => Err(error),
         }
     }
 
-    async fn read<T: Readable>(&self, facts: &mut Facts, scope: &Scope) -> Result<(), ApiError> {
+    async fn read<T: Readable>(&self, scope: &Scope) -> Result<Edit, ApiError> {
         let mut found = Table::new();
         if let Scope::One(key) = scope {
             let (namespace, name) = split(key);
@@ -78,8 +94,7 @@ impl Cluster {
                 found.extend([T::convert(object)]);
             }
         }
-        T::table_mut(facts).append(&mut found);
-        Ok(())
+        Ok(Box::new(move |facts| T::table_mut(facts).append(&mut found)))
     }
 }
 

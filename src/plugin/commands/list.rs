@@ -10,7 +10,7 @@ use crate::plugin::{
     cli::{Format, List},
     cluster::{Cluster, Follower},
     decide::rows::{self, Row, State},
-    facts::{Scope, split},
+    facts::{Kind, Scope, split},
     objects::{Attachment, Claim, CsiDriver, Node, Pod, Volume},
     terminal::{self, Palette},
 };
@@ -25,11 +25,12 @@ pub async fn list(cluster: &Cluster, flags: &List, namespace: Option<&str>) -> R
     let mut as_table = |rows: &[Row]| table.render(rows, super::now(), Palette::detect());
     let is_chosen = |row: &Row| is_chosen(row, flags, namespace.filter(|_| !flags.all_namespaces));
     if !flags.watch {
-        let mut rows = cluster.decide(rows::all).await?;
+        let kinds = [Kind::Pod, Kind::Claim, Kind::Volume, Kind::Attachment, Kind::Node, Kind::CsiDriver];
+        let mut rows = cluster.decide_with(&mut cluster.survey(&kinds).await?, rows::all).await?;
         rows.retain(is_chosen);
         return terminal::write(&match flags.output {
             Some(Format::Json) => terminal::json(&Document { items: &rows })?,
-            Some(Format::Yaml) => serde_saphyr::to_string(&Document { items: &rows })?,
+            Some(Format::Yaml) => terminal::yaml(&Document { items: &rows })?,
             _ if rows.is_empty() => {
                 terminal::tell("note", "no volumes found");
                 String::new()
@@ -53,7 +54,7 @@ pub async fn list(cluster: &Cluster, flags: &List, namespace: Option<&str>) -> R
         terminal::write(&match flags.output {
             Some(Format::Json) => changed.iter().map(terminal::json).collect::<Result<_>>()?,
             Some(Format::Yaml) => {
-                let document = |row| Ok(format!("---\n{}", serde_saphyr::to_string(row)?));
+                let document = |row| Ok(format!("---\n{}", terminal::yaml(row)?));
                 changed.iter().map(document).collect::<Result<_>>()?
             }
             _ => as_table(&changed),

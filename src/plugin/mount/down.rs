@@ -55,25 +55,31 @@ pub async fn tear_down(store: &Store, record: &Record, socket: &Path, timeout: D
             Refusal(format!("{target} is no longer mounted and is not empty; move its files away first"))
         );
         let unpublished = client().await?.node_unpublish(handle, target).await;
-        ensure_unmounted(target, unpublished).context("NodeUnpublishVolume failed")?;
+        ensure_unmounted(record, target, unpublished).context("NodeUnpublishVolume failed")?;
     }
     record.original.restore(target)?;
     if let Some(staging) = record.staging.as_ref().filter(|_| !has_other_users) {
         // The folder is made before the first call to stage, and removed after the last to unstage.
         if record.phase >= Phase::Publishing || Path::new(&staging.path).exists() {
             let unstaged = client().await?.node_unstage(handle, &staging.path).await;
-            ensure_unmounted(&staging.path, unstaged).context("NodeUnstageVolume failed")?;
+            ensure_unmounted(record, &staging.path, unstaged).context("NodeUnstageVolume failed")?;
         }
         remove_if_vacant(&staging.path)?;
     }
     store.forget(record)
 }
 
-/// The kernel has the last word: a volume that the driver does not know is done with if nothing is mounted.
-fn ensure_unmounted(path: &str, result: Result<(), CallError>) -> Result<()> {
+/// The kernel has the last word. A driver may decline to undo what it never did, or what it has forgotten.
+fn ensure_unmounted(record: &Record, path: &str, result: Result<(), CallError>) -> Result<()> {
+    let is_harmless = |error: &CallError| match error.code {
+        Code::NotFound => true,
+        // After these, the kubelet too takes a call to be still at work.
+        Code::Aborted | Code::Cancelled | Code::DeadlineExceeded | Code::ResourceExhausted | Code::Unavailable => false,
+        _ => record.phase < Phase::Published,
+    };
     match (result, is_mount_point(path)?) {
-        (Ok(()) | Err(CallError { code: Code::NotFound, .. }), false) => Ok(()),
         (Ok(()), true) => bail!("the driver reports success, but {path} is still mounted"),
-        (Err(error), _) => Err(error.into()),
+        (Err(error), mounted) if mounted || !is_harmless(&error) => Err(error.into()),
+        _ => Ok(()),
     }
 }

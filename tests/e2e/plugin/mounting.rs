@@ -137,6 +137,11 @@ async fn a_failure_undoes_the_mount_and_keeps_the_users_directory() -> Result<()
     node.stage.driver.on_node_publish(always(Answer::fail_after_effect(Code::Internal, "half done")));
     node.mount("t").await?.fails(FAILED, "NodePublishVolume failed: rpc error: code = Internal desc = half done");
     assert!(node.path("t").is_dir());
+    node.assert_clean().await?;
+
+    node.stage.driver.on_node_publish(always(Answer::fail(Code::InvalidArgument, "never begun")));
+    node.stage.driver.on_node_unpublish(always(Answer::fail(Code::FailedPrecondition, "not published")));
+    node.mount("t").await?.fails(FAILED, "never begun");
     node.assert_clean().await
 }
 

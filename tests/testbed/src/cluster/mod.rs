@@ -39,6 +39,7 @@ pub struct Cluster {
     api_server_command: Mutex<Command>,
     api_server: Mutex<Process>,
     etcd: Process,
+    etcd_url: String,
     controller_manager: Option<Process>,
     /// Last, so that it is dropped after the processes.
     sandbox: Sandbox,
@@ -73,6 +74,7 @@ impl Cluster {
             api_server_command: Mutex::new(api_server_command),
             controller_manager: None,
             tokens: BTreeMap::new(),
+            etcd_url,
             port,
             ca,
             admin,
@@ -129,6 +131,11 @@ impl Cluster {
     /// The administrator's access, in JSON.
     pub fn api(&self) -> Result<Api> {
         Ok(Api { url: self.url(), transport: transport(&self.admin)? })
+    }
+
+    /// etcd's JSON gateway.
+    pub fn etcd(&self) -> Result<Api> {
+        Ok(Api { url: self.etcd_url.clone(), ..self.api()? })
     }
 
     /// The administrator's access, typed and with watches.
