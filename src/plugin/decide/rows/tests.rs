@@ -4,8 +4,11 @@ use crate::plugin::{
     objects::{GroupPolicy, PodSource},
 };
 
+/// The node and state of each row.
+type Rows = &'static [(&'static str, State)];
+
 #[rustfmt::skip]
-const CASES: &[(&str, Edit, &[(&str, State)])] = &[
+const CASES: &[(&str, Edit, Rows)] = &[
     ("no attachment", |_| {}, &[("a", WantedButMissing)]),
     ("requested", |w| _ = w.request("a"), &[("a", Attaching)]),
     ("attached", |w| _ = w.attach("a"), &[("a", Attached)]),
