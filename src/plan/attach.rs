@@ -8,7 +8,7 @@ pub fn next(view: &View, progress: &Progress) -> Step {
         |record: &Record| view.volume.and_then(Volume::handle).is_some_and(|handle| *handle != record.handle);
     if progress.evidence.unused_claim && view.attachment.record().is_some_and(outdated) {
         // The claim was made from a cached volume that has since been replaced under its name.
-        return Step::write(Change::Withdraw);
+        return Step::write(withdraw(view.attachment));
     }
     let claimed = view.attachment.meta.is_held_by(view.driver) && !view.attachment.has_void_claim();
     match &progress.published {

@@ -96,6 +96,7 @@ fn describe(request: &Request) -> String {
         Request::ReadSecret(secret) => format!("secret {secret}"),
         Request::Publish(call) => format!("publish {} {}", call.spec.handle, call.node_id),
         Request::Unpublish(call) => format!("unpublish {} {}", call.handle, call.node_id),
+        Request::Write(Change::Claim { record: Some(record), .. }) if record.is_void() => "void".into(),
         Request::Write(Change::Claim { record: Some(record), .. }) => format!("claim {}", record.node_ids.join(" ")),
         Request::Write(Change::Claim { .. }) => "claim without record".into(),
         Request::Write(Change::Withdraw) => "withdraw".into(),
@@ -314,7 +315,7 @@ fn a_claim_made_from_an_outdated_volume_is_made_again() {
     let mut case = Case { volume: with_handle("other"), ..attaching() };
     assert_eq!(
         case.steps(),
-        "turn, claim id-n + hold volume, withdraw, turn, claim id-n + read volume, publish other id-n, mark attached"
+        "turn, claim id-n + hold volume, void, withdraw, turn, claim id-n + read volume, publish other id-n, mark attached"
     );
 }
 
@@ -351,7 +352,7 @@ fn an_echoed_secret_stays_out_of_the_status() {
 #[test]
 fn detach() {
     let replaced = || Case { node: node_with_id("new"), ..detaching() };
-    let both_ids = "turn, read, unpublish handle-v id-n, unpublish handle-v new, release";
+    let both_ids = "turn, read, unpublish handle-v id-n, read, unpublish handle-v new, release";
     let by_go = || detaching().attachment(|it| it.record = None);
     let twin = |attachment: Attachment| vec![Attachment { node_id: Some("id-n".into()), record: None, ..attachment }];
     let kept = |it: &mut Attachment| it.meta.finalizers = [driver().finalizer, "example.com/keep".into()].into();
