@@ -101,6 +101,11 @@ impl Replica {
                 () = stop() => return Ending::Clean,
                 term = self.controller.stand_by(leadership.begun()) => term,
             };
+            tokio::select! {
+                () = self.controller.catch_up() => {}
+                () = term.ended() => continue,
+                () = stop() => return Ending::Clean,
+            }
             around.metrics.set_leader(true);
             let fence = term.clone();
             csi.send_only_while(move || fence.holds());

@@ -99,6 +99,11 @@ impl Controller {
         self.around.health.set_caches_synced(true);
     }
 
+    /// A standby's watch may have stalled, and a node ID is the one thing that is not read afresh before a publish.
+    pub async fn catch_up(&mut self) {
+        self.watches.relist_nodes(&self.around.api, &mut self.engine).await;
+    }
+
     /// Works until `term` ends, which cancels everything, or until `stop` is ready and what is under way has finished.
     pub async fn lead(&mut self, csi: &csi::Client, term: &Term, stop: impl Future<Output = ()>) -> Ending {
         let Surroundings { config, api, events, metrics, .. } = &self.around;
@@ -133,7 +138,7 @@ impl Controller {
                         under_way.push(hands.perform(task).boxed_local());
                     }
                     Effect::Release(volume) => under_way.push(hands.release(volume).boxed_local()),
-                    Effect::Relist => watches.relist(api, &driver),
+                    Effect::Relist => watches.relist_attachments(api),
                     Effect::Notify(attachment, notice) => narrator.notice(&attachment, &notice),
                 }
             }

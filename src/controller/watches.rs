@@ -27,10 +27,18 @@ impl Watches {
         Self { attachments: attachments(api, Start::Cached), volumes, nodes: nodes(api, driver, Start::Cached) }
     }
 
-    /// PersistentVolumes are left out, because each is read afresh before it is used.
-    pub fn relist(&mut self, api: &Api, driver: &Driver) {
+    pub fn relist_attachments(&mut self, api: &Api) {
         self.attachments = attachments(api, Start::Consistent);
-        self.nodes = nodes(api, driver, Start::Consistent);
+    }
+
+    /// Gives `engine` a consistent list of the CSINodes. If this is cancelled, [`Self::feed`] completes the list.
+    pub async fn relist_nodes(&mut self, api: &Api, engine: &mut Engine) {
+        self.nodes = nodes(api, engine.driver(), Start::Consistent);
+        let mut listed = !engine.driver().can.publish;
+        while !listed && let Some(event) = self.nodes.next().await {
+            listed = matches!(event, Event::ListEnded { .. });
+            engine.node_event(event, Instant::now());
+        }
     }
 
     /// Gives `engine` the next event. Cancelling this loses none.

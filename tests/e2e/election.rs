@@ -108,6 +108,25 @@ async fn a_standby_polls_when_its_watch_is_forbidden_or_stalled() -> Result<()> 
 }
 
 #[tokio::test]
+async fn a_new_leader_never_publishes_to_a_node_id_that_only_its_cache_remembers() -> Result<()> {
+    let (scene, leader, leaders_proxy) = led(&LONG).await?;
+    let (node, proxy) = (scene.node("m").await?, scene.proxy()?);
+    proxy.stall_watches("csinodes");
+    let _standby = scene.attacher().through(&proxy).flags(LONG).start()?;
+    let watches_nodes = |request: &Request| request.is_watch() && request.is_about("csinodes");
+    until("the standby has listed the nodes", async || Ok(proxy.requests().iter().any(watches_nodes))).await?;
+    node.remove().await?;
+    leaders_proxy.stall_watches("volumeattachments");
+    let attachment = scene.volume("v", "m").await?;
+
+    leader.signal(Signal::TERM)?;
+    leader.exited().await?;
+    assert!(attachment.attach_error().await?.contains("not found"));
+    assert_eq!(scene.driver.publishes().len(), 1);
+    Ok(())
+}
+
+#[tokio::test]
 async fn the_lease_is_kept_on_exit_when_the_gate_says_so() -> Result<()> {
     let (scene, leader, _proxy) =
         led(&[&LONG[..], &["--feature-gates=ReleaseLeaderElectionOnExit=false"]].concat()).await?;
