@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Instant};
 
+use super::setbacks::Setbacks;
 use crate::{
     cache::Cache,
     model::{Attachment, Meta, Text},
@@ -25,16 +26,6 @@ pub struct Job {
     pub setbacks: Setbacks,
     /// Something changed since the last decision that may have removed the cause of a failure.
     pub woken: bool,
-}
-
-/// All but `failures` count only in a row.
-#[derive(Default)]
-pub struct Setbacks {
-    pub failures: u32,
-    /// Requests that the API server did not answer.
-    pub pauses: u32,
-    /// Writes that found the attachment changed.
-    pub conflicts: u32,
 }
 
 pub enum State {

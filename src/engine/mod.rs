@@ -10,6 +10,7 @@ mod repairs;
 #[cfg(test)]
 mod rig;
 mod scheduler;
+mod setbacks;
 #[cfg(test)]
 mod tests;
 

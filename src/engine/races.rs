@@ -63,3 +63,16 @@ fn a_detach_does_not_leave_the_disk_to_a_claim_that_is_being_withdrawn() {
     rig.delete("v-n");
     assert_eq!(rig.calls_like("unpublish"), 1);
 }
+
+#[test]
+fn writes_that_have_no_effect_back_off_and_say_so() {
+    let mut rig = Rig::leading(10);
+    rig.fault = |task| match task.request {
+        Request::Write(Change::Claim { .. }) => Some(Outcome::Written((*task.attachment).clone())),
+        _ => None,
+    };
+    rig.create("v", "n");
+    rig.pass(Duration::from_secs(60));
+    assert!(rig.calls.is_empty() && rig.writes < 50, "{} writes", rig.writes);
+    assert!(matches!(&rig.notices[0], Notice::Failed(failure) if failure.message.contains("do not last")));
+}

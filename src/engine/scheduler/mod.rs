@@ -16,7 +16,8 @@ pub use steps::Context;
 use super::{
     Effect, Notice, Settings, Task,
     backlog::Backlog,
-    job::{Job, Setbacks, State},
+    job::{Job, State},
+    setbacks::Setbacks,
 };
 use crate::{
     cache::{Cache, Index},
@@ -25,11 +26,6 @@ use crate::{
     queue::{RoundRobin, Slots, Timers, Turns},
     telemetry::QueueMetrics,
 };
-
-/// After so many conflicts in a row, a job pauses instead of racing whoever keeps writing.
-const MAX_CONFLICTS: u32 = 5;
-/// After so many unanswered requests in a row, the trouble may be this attachment's own, such as a webhook's.
-const MAX_PAUSES: u32 = 4;
 
 /// All keys are the UIDs of attachments, so that one never inherits from another of the same name.
 pub struct Scheduler {
@@ -163,7 +159,8 @@ impl Scheduler {
         }
 
         let failed_before = job.progress.failure().cloned();
-        let verdict = verdict.max(job.progress.record(attachment, request, outcome)).max(count(job, request, outcome));
+        let verdict = verdict.max(job.progress.record(attachment, request, outcome));
+        let verdict = verdict.max(job.setbacks.count(&mut job.progress, task, outcome));
         if let Some(failure) = job.progress.failure().filter(|failure| Some(*failure) != failed_before.as_ref()) {
             self.effects.push(Effect::Notify(attachment.clone(), Notice::Failed(failure.clone())));
         }
@@ -264,12 +261,7 @@ impl Scheduler {
     /// Ends the attempt, and sets the time of the next.
     fn rest(&mut self, uid: &Text, verdict: Verdict, now: Instant) {
         let Some(job) = self.jobs.get_mut(uid) else { return };
-        let (backoff, setbacks) = match verdict {
-            Verdict::Pause => (self.settings.retry.brief(), &mut job.setbacks.pauses),
-            _ => (self.settings.retry, &mut job.setbacks.failures),
-        };
-        let until = now + backoff.delay(*setbacks, fastrand::f64());
-        *setbacks = setbacks.saturating_add(1);
+        let until = now + job.setbacks.end_attempt(verdict, self.settings.retry);
         (job.state, job.work) = (State::Resting { until }, None);
         self.timers.set(until, uid);
         self.metrics.retried();
@@ -283,32 +275,4 @@ impl Scheduler {
             self.requeue(uid, now);
         }
     }
-}
-
-/// Counts setbacks in a row, and gives the verdict that too many of them call for.
-fn count(job: &mut Job, request: &Request, outcome: &Outcome) -> Verdict {
-    let setbacks = &mut job.setbacks;
-    match (request, outcome) {
-        (Request::Write(_), Outcome::Written(_)) => (setbacks.pauses, setbacks.conflicts) = (0, 0),
-        (Request::Write(_), Outcome::Attachment(_)) => {
-            setbacks.conflicts += 1;
-            if setbacks.conflicts.is_multiple_of(MAX_CONFLICTS) {
-                return Verdict::Pause;
-            }
-        }
-        (Request::HoldVolume(_) | Request::ReadSecret(_), Outcome::Unanswered(reason))
-            if setbacks.pauses >= MAX_PAUSES =>
-        {
-            job.progress.fail(job.attachment.operation(), reason);
-        }
-        // A status that cannot be written must not keep the operation from being tried again.
-        (Request::Write(_), Outcome::Unanswered(_))
-            if setbacks.pauses >= MAX_PAUSES && job.progress.failure().is_some() =>
-        {
-            job.progress.forget_failure();
-            return Verdict::BackOff;
-        }
-        _ => {}
-    }
-    Verdict::Continue
 }

@@ -106,7 +106,7 @@ impl Scheduler {
                     .push(Effect::Notify(job.attachment.clone(), Notice::Failed(job.progress.failure()?.clone())));
                 return Some(true);
             }
-            Step::BackOff if job.setbacks.failures >= MAX_UNDO_FAILURES => self.finish(uid, context),
+            Step::BackOff if job.setbacks.failures() >= MAX_UNDO_FAILURES => self.finish(uid, context),
             Step::BackOff => {
                 job.woken = false;
                 job.progress.forget_failure();
