@@ -9,7 +9,7 @@ use crate::{
     election::Term,
     engine::Task,
     model::{Change, Driver, Failure, Meta},
-    plan::{Outcome, Request},
+    plan::{Outcome, Request, message},
 };
 
 pub struct Hands<'a> {
@@ -23,9 +23,9 @@ pub struct Hands<'a> {
 impl Hands<'_> {
     pub async fn perform(&self, task: Task) -> Finished {
         let outcome = self.request(&task.attachment.meta, &task.request).instrument(narrate::span(&task.attachment));
-        let outcome = outcome.await.unwrap_or_else(|error| match error.is_transient() {
-            true => Outcome::Unanswered(error.to_string()),
-            false => Outcome::Rejected(error.to_string()),
+        let outcome = outcome.await.unwrap_or_else(|error| {
+            let reason = message::api_error(&task.request, &error.to_string());
+            if error.is_transient() { Outcome::Unanswered(reason) } else { Outcome::Rejected(reason) }
         });
         Finished::Task(task, outcome)
     }

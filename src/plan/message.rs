@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD, Engine};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::Request;
-use crate::model::{CallError, Code, Failure, Operation, Secrets, Text};
+use crate::model::{CallError, Change, Code, Failure, Operation, Secrets, Text};
 
 /// The API server's limit on the message of an `attachError` or `detachError`.
 const MAX_BYTES: usize = 1024;
@@ -29,6 +29,12 @@ pub fn scrubbed(error: &CallError, secrets: &Secrets, mount_options: &[Text]) ->
     });
     let credentials = secrets.0.values().map(String::as_str).chain(settings);
     CallError { description: scrub(&error.description, credentials), ..*error }
+}
+
+/// The API server's `error` about `request`, without the publish context that a webhook's refusal may quote.
+pub fn api_error(request: &Request, error: &str) -> String {
+    let Request::Write(Change::Attached(context)) = request else { return error.to_owned() };
+    scrub(error, context.0.values().map(String::as_str).filter(|value| value.len() >= MIN_PART_BYTES))
 }
 
 pub(super) fn call_failure(request: &Request, error: &CallError) -> Failure {
@@ -110,6 +116,13 @@ mod tests {
         let error = CallError { code: Code::Internal, description, from_driver: true };
         let clean = scrubbed(&error, &Secrets::default(), &["noatime".into(), "pin=12,password=hunter22".into()]);
         assert_eq!(clean.description, "bad noatime, [hidden] or [hidden] for 12 tries");
+    }
+
+    #[test]
+    fn a_refused_publish_context_is_hidden() {
+        let context = [("lun", "3"), ("chap", "hunter22")].map(|(key, value)| (key.to_owned(), value.to_owned()));
+        let request = Request::Write(Change::Attached(crate::model::Sensitive(context.into())));
+        assert_eq!(api_error(&request, "403: hunter22 is denied"), "403: [hidden] is denied");
     }
 
     proptest! {
