@@ -3,19 +3,24 @@
 mod driver;
 mod life;
 
-use std::{io::Write, process::ExitCode, sync::Arc};
+use std::{io::Write, process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    runtime::{Builder, Runtime},
+    signal::unix::{SignalKind, signal},
+};
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 
 use crate::{
-    cluster::{Api, Events, Rate, connect},
+    cluster::{Api, Events, InFlight, Rate, connect},
     config::{self, ApiRate, Config, Exit},
     controller::Surroundings,
     telemetry::{self, Health, Metrics, Server},
 };
+
+const GATHERING_TIME: Duration = Duration::from_millis(3);
 
 /// Runs the sidecar with the process's arguments, until SIGTERM or SIGINT.
 pub fn run() -> ExitCode {
@@ -31,9 +36,9 @@ pub fn run() -> ExitCode {
         }
     };
     telemetry::init(config.log);
-    // One thread does: nearly all time goes to waiting for the API server and the driver.
-    let result = tokio::runtime::Builder::new_current_thread().enable_all().build().map(|runtime| {
-        let result = runtime.block_on(serve(config));
+    let in_flight = InFlight::default();
+    let result = runtime(in_flight.clone()).map(|runtime| {
+        let result = runtime.block_on(serve(config, in_flight));
         // A name lookup or credential plugin that hangs must not delay the exit.
         runtime.shutdown_background();
         result
@@ -47,7 +52,18 @@ pub fn run() -> ExitCode {
     }
 }
 
-async fn serve(config: Config) -> anyhow::Result<()> {
+/// One thread does, as nearly all time goes to waiting. Most of the rest goes to waking up, so during a burst the thread
+/// lets a few replies gather before it looks for them.
+fn runtime(in_flight: InFlight) -> std::io::Result<Runtime> {
+    let gather = move || {
+        if in_flight.is_crowded() {
+            std::thread::sleep(GATHERING_TIME);
+        }
+    };
+    Builder::new_current_thread().enable_all().on_thread_park(gather).build()
+}
+
+async fn serve(config: Config, in_flight: InFlight) -> anyhow::Result<()> {
     let shutdown = shutdown_signal().context("cannot listen for signals")?;
     let credentials = connect::load(config.kubeconfig.as_deref()).await?;
     let rate = match config.api_rate {
@@ -56,7 +72,7 @@ async fn serve(config: Config) -> anyhow::Result<()> {
     };
     // Leases get connections of their own and no rate limit, so that they never wait behind other traffic.
     let leases = config.leader_election.as_ref().map(|_| connect::client(credentials.clone())).transpose()?;
-    let api = Api::new(connect::client(credentials)?, rate);
+    let api = Api::new(connect::client(credentials)?, rate, in_flight);
 
     let (metrics, health) = (Metrics::new(), Health::default());
     if let Some(http) = &config.http {

@@ -13,21 +13,16 @@ use http::{
 use http_body_util::BodyExt;
 use kube::client::Body;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use tokio::{
-    sync::Semaphore,
-    time::{sleep, timeout},
-};
+use tokio::time::{sleep, timeout};
 use tracing::trace;
 
 use super::{
-    ApiError, Rate,
+    ApiError, InFlight, Rate,
     error::{Action, Cause},
     patch::Patch,
     wire::{self, Resource},
 };
 
-/// Each request in flight has a connection of its own, so this also bounds their memory.
-const MAX_IN_FLIGHT: usize = 32;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 /// How often a request is sent while the answer is 429. The caller's backoff takes over from there.
 const MAX_SENDS: u32 = 5;
@@ -41,7 +36,7 @@ pub struct Api(Arc<Shared>);
 struct Shared {
     client: kube::Client,
     rate: Option<Mutex<Rate>>,
-    in_flight: Semaphore,
+    in_flight: InFlight,
 }
 
 /// Which objects of a kind a list or watch is about: by default, all.
@@ -121,8 +116,8 @@ pub(super) fn escape(text: &str) -> String {
 }
 
 impl Api {
-    pub fn new(client: kube::Client, rate: Option<Rate>) -> Self {
-        Self(Arc::new(Shared { client, rate: rate.map(Mutex::new), in_flight: Semaphore::new(MAX_IN_FLIGHT) }))
+    pub fn new(client: kube::Client, rate: Option<Rate>, in_flight: InFlight) -> Self {
+        Self(Arc::new(Shared { client, rate: rate.map(Mutex::new), in_flight }))
     }
 
     pub async fn get<R: Resource>(&self, namespace: Option<&str>, name: &str) -> Result<Option<R>, ApiError> {
@@ -136,7 +131,7 @@ impl Api {
     /// Sends `request` and decodes the whole reply.
     pub(super) async fn fetch<M: prost::Message + Default>(&self, request: &Request) -> Result<M, ApiError> {
         // Held while a 429 is waited out, so that an overloaded API server slows all our requests.
-        let _in_flight = self.0.in_flight.acquire().await;
+        let _in_flight = self.0.in_flight.enter().await;
         let body = self.open(request, REQUEST_TIMEOUT).await?;
         read(body).await.and_then(wire::decode).map_err(|cause| request.action.failed(cause))
     }

@@ -15,7 +15,7 @@ use super::{
     facts::{Answer, Decided, Facts, Kind, Query, Scope, Stop, Table, split},
     objects::*,
 };
-use crate::cluster::{Api, ApiError, Listing, Selection, connect};
+use crate::cluster::{Api, ApiError, InFlight, Listing, Selection, connect};
 
 /// Brings facts up to date with what was just read.
 type Edit = Box<dyn FnOnce(&mut Facts)>;
@@ -30,7 +30,7 @@ impl Cluster {
     pub async fn connect(flags: &Connection) -> Result<Self> {
         let config = config::load(flags).await?;
         let namespace = flags.namespace.as_deref().unwrap_or(&config.default_namespace).to_owned();
-        Ok(Self { api: Api::new(connect::client(config)?, None), namespace })
+        Ok(Self { api: Api::new(connect::client(config)?, None, InFlight::default()), namespace })
     }
 
     /// Runs `decision` on the cluster as it is now.
