@@ -76,3 +76,14 @@ fn writes_that_have_no_effect_back_off_and_say_so() {
     assert!(rig.calls.is_empty() && rig.writes < 50, "{} writes", rig.writes);
     assert!(matches!(&rig.notices[0], Notice::Failed(failure) if failure.message.contains("do not last")));
 }
+
+#[test]
+fn a_deletion_before_the_first_publish_uses_no_remembered_secret_and_needs_none() {
+    let mut rig = Rig::leading(2);
+    rig.secret = Some(Arc::new(crate::model::SecretRef { namespace: "ns".into(), name: "login".into() }));
+    rig.hangs = |task| matches!(task.request, Request::Publish(_));
+    ["slow", "waiting"].into_iter().for_each(|volume| rig.create(volume, "n"));
+    rig.fault = |task| matches!(task.request, Request::ReadSecret(_)).then(|| Outcome::Rejected("not found".into()));
+    rig.delete("waiting-n");
+    assert_eq!((rig.calls.len(), rig.attachments.contains_key("waiting-n")), (1, false));
+}

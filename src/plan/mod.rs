@@ -70,7 +70,7 @@ pub fn next(view: &View, progress: &Progress) -> Step {
     }
     if let Some(failure) = progress.failure.as_ref().filter(|failure| failure.operation == operation) {
         // A volume that was never published must not need an unpublish before its attachment can go.
-        let withdraw = progress.evidence.unused_claim && operation == Operation::Attach;
+        let withdraw = progress.evidence.unused_claim;
         return Step::write(if withdraw { attach::withdraw(attachment) } else { Change::Failed(failure.clone()) });
     }
     match (operation, driver.can.publish) {

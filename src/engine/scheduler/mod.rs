@@ -196,6 +196,7 @@ impl Scheduler {
     fn redirect(&mut self, uid: &Text, now: Instant) {
         let Some(job) = self.jobs.get_mut(uid) else { return };
         (job.setbacks, job.woken) = (Setbacks::default(), true);
+        job.progress.forget_secret();
         self.requeue(uid, now);
     }
 
