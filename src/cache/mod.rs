@@ -130,6 +130,7 @@ impl Cache {
             if let Some(gone) = update.vanished()
                 && !self.mounts.take_detached(gone)
                 && gone.attached
+                && gone.attacher == self.driver.name
                 && self.driver.can.publish
             {
                 self.note_abandoned(gone);

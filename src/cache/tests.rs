@@ -111,4 +111,7 @@ fn of_other_drivers_only_the_use_of_a_volume_is_kept() {
     cache.apply_volume(News::Watched(Event::Changed(Volume { spec: Err("nfs".into()), ..volume("v") })));
     assert!(cache.is_named(&"v".into()));
     assert!(cache.volume("v").is_none() && cache.attachment("v-n").unwrap().record.is_none());
+
+    watch(&mut cache, Event::Deleted(at(2, attached("v", "n"))));
+    assert!(!cache.may_be_mounted(&"handle-v".into(), &attachment("v", "n")));
 }
