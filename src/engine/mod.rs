@@ -207,6 +207,7 @@ impl Engine {
                 term.scheduler.repair(attachment, now);
             }
         }
+        term.scheduler.call_off_repairs(|uid| !term.repairs.is_omitted(uid), now);
     }
 
     /// Does all that can be done now. Call it after any other method, and at [`Self::next_due`].

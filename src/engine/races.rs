@@ -87,3 +87,17 @@ fn a_deletion_before_the_first_publish_uses_no_remembered_secret_and_needs_none(
     rig.delete("waiting-n");
     assert_eq!((rig.calls.len(), rig.attachments.contains_key("waiting-n")), (1, false));
 }
+
+#[test]
+fn an_impossible_repair_ends_when_the_volume_is_listed_again() {
+    let mut rig = Rig::leading(10);
+    rig.create("v", "n");
+    rig.delete_volume("v");
+    for shown in [false, true] {
+        let mut audit = rig.engine.audit();
+        shown.then(|| audit.see("handle-v", "id-n"));
+        rig.engine.audit_ended(audit, rig.now);
+        rig.settle();
+        assert_eq!(rig.engine.next_due().is_none(), shown);
+    }
+}

@@ -14,6 +14,10 @@ impl Repairs {
         Self { backoff, omitted: HashMap::new() }
     }
 
+    pub fn is_omitted(&self, uid: &str) -> bool {
+        self.omitted.contains_key(uid)
+    }
+
     /// Those of the `missing` names and UIDs to repair now. An attachment that is not missing starts afresh.
     pub fn due(&mut self, mut missing: Vec<(Text, Text)>, now: Instant) -> Vec<(Text, Text)> {
         let earlier = std::mem::take(&mut self.omitted);

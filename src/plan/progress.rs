@@ -62,6 +62,11 @@ impl Progress {
         self.repair
     }
 
+    /// Returns whether there was a repair to call off. After a publish it must go on, to store the new context.
+    pub fn call_off_repair(&mut self) -> bool {
+        !self.called && std::mem::take(&mut self.repair)
+    }
+
     pub fn was_announced(&self) -> bool {
         self.announced
     }

@@ -132,6 +132,15 @@ impl Scheduler {
         }
     }
 
+    /// Ends the repairs that have not reached the driver, of volumes that are listed again.
+    pub fn call_off_repairs(&mut self, is_listed: impl Fn(&str) -> bool, now: Instant) {
+        let idle = self.jobs.iter_mut().filter(|(_, job)| !matches!(job.state, State::Working { .. }));
+        let needless = idle.filter_map(|(uid, job)| (is_listed(uid) && job.progress.call_off_repair()).then_some(uid));
+        for uid in needless.cloned().collect::<Vec<_>>() {
+            self.requeue(&uid, now);
+        }
+    }
+
     pub fn wake_node(&mut self, node: &Text, now: Instant) {
         self.wake(self.by_node.get(node).cloned().collect(), now);
     }
