@@ -101,3 +101,17 @@ fn an_impossible_repair_ends_when_the_volume_is_listed_again() {
         assert_eq!(rig.engine.next_due().is_none(), shown);
     }
 }
+
+#[test]
+fn a_disk_that_a_successor_takes_over_is_not_reported_as_abandoned() {
+    let mut rig = Rig::leading(10);
+    rig.hangs = |task| matches!(task.request, Request::Publish(_));
+    rig.create("v", "n");
+    rig.force("v-n");
+    rig.create("v", "n");
+    rig.hangs = |_| false;
+    rig.end_hung(None);
+    rig.pass(Duration::from_secs(60));
+    assert!(rig.attachments["v-n"].attached && rig.engine.next_due().is_none());
+    assert_eq!((rig.calls_like("unpublish"), rig.notices.len()), (0, 0));
+}

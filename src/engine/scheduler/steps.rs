@@ -151,7 +151,11 @@ impl Scheduler {
             if job.progress.was_announced() {
                 context.cache.note_abandoned(&attachment);
             }
-            self.effects.push(Effect::Notify(attachment, Notice::Abandoned));
+            let mut others =
+                attachment.own_handle().into_iter().flat_map(|handle| context.cache.attachments_of(handle));
+            if !others.any(|other| other.node == attachment.node && other.meta.uid != *uid) {
+                self.effects.push(Effect::Notify(attachment.clone(), Notice::Abandoned));
+            }
         }
     }
 }
