@@ -4,7 +4,7 @@ use std::{error::Error, path::Path, sync::Arc, time::Duration};
 
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
-use tonic::{Request, Response, Status, transport::Channel};
+use tonic::{Request, Response, Status};
 
 use super::socket;
 use crate::model::{CallError, Code};
@@ -19,7 +19,7 @@ pub type Observer = Arc<dyn Fn(&'static str, &'static str, bool, Duration) + Sen
 /// One connection to a driver. Clones share it. Once it is lost, every call fails.
 #[derive(Clone)]
 pub struct Client {
-    pub(super) channel: Channel,
+    pub(super) channel: socket::Channel,
     lost: CancellationToken,
     fence: socket::Fence,
     timeout: Duration,

@@ -2,6 +2,7 @@
 
 mod client;
 mod controller;
+mod details;
 mod identity;
 mod node;
 mod socket;

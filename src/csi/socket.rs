@@ -17,10 +17,15 @@ use tokio::{
     net::UnixStream,
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
-use tonic::transport::{Channel, Endpoint};
+use tonic::{body::Body, transport::Endpoint};
+use tower::util::MapResponse;
+
+use super::details;
 
 /// As in Go's client. An error's description travels in a header, and some drivers send a stack trace.
 const MAX_HEADER_BYTES: u32 = 16 << 20;
+
+pub type Channel = MapResponse<tonic::transport::Channel, fn(http::Response<Body>) -> http::Response<Body>>;
 
 type Condition = Box<dyn Fn() -> bool + Send>;
 
@@ -52,7 +57,7 @@ pub async fn connect(path: &Path, fence: Fence) -> anyhow::Result<(Channel, Canc
     });
     // Some servers reject any other authority.
     let endpoint = Endpoint::from_static("http://localhost").http2_max_header_list_size(MAX_HEADER_BYTES);
-    Ok((endpoint.connect_with_connector(connector).await?, lost))
+    Ok((MapResponse::new(endpoint.connect_with_connector(connector).await?, details::strip), lost))
 }
 
 struct Watched {
