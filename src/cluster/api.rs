@@ -111,7 +111,8 @@ impl Request {
     }
 }
 
-pub(super) fn escape(text: &str) -> String {
+/// `text` as one segment of a path, or one value in a query.
+pub fn escape(text: &str) -> String {
     utf8_percent_encode(text, URL_RESERVED).to_string()
 }
 

@@ -17,7 +17,7 @@ mod rate;
 mod watch;
 pub mod wire;
 
-pub use api::{Api, Selection};
+pub use api::{Api, Selection, escape};
 pub use error::ApiError;
 pub use events::Events;
 pub use in_flight::InFlight;

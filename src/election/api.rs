@@ -1,4 +1,6 @@
 //! The Lease's requests, each with a deadline.
+//!
+//! They are JSON, unlike those of `cluster`, because an update must send back the fields that we do not know.
 
 use std::{pin::pin, time::Duration};
 
@@ -7,7 +9,6 @@ use kube::{
     api::{GetParams, PostParams, WatchEvent, WatchParams},
     core::Request,
 };
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::{
     sync::watch,
     time::{sleep, timeout},
@@ -15,8 +16,8 @@ use tokio::{
 use tracing::{debug, warn};
 
 use super::{Settings, lease::Lease, machine::Failed};
+use crate::cluster::escape;
 
-const NOT_IN_A_NAMESPACE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
 const LONGEST_REQUEST: Duration = Duration::from_secs(10);
 /// A watch is replaced this often, so that one that has stalled does not stay.
 const WATCH_SECONDS: u32 = 30;
@@ -59,7 +60,7 @@ pub(super) struct Api {
 
 impl Api {
     pub(super) fn new(client: kube::Client, settings: &Settings) -> Self {
-        let namespace = utf8_percent_encode(&settings.namespace, NOT_IN_A_NAMESPACE);
+        let namespace = escape(&settings.namespace);
         Self {
             client,
             leases: Request::new(format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases")),
