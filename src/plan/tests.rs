@@ -383,7 +383,7 @@ fn detach() {
         (
             "earlier ID now another attachment's",
             Case { others: twin(attached("v", "m")), ..replaced() },
-            "turn, read, unpublish handle-v new, release",
+            "turn, read, unpublish handle-v new, read, release",
         ),
         ("a live twin wants the disk", Case { others: twin(attached("w", "n")), ..detaching() }, "turn, read, release"),
         ("a deleted twin does not", Case { others: twin(deleting(attached("w", "n"))), ..detaching() }, DETACH),
