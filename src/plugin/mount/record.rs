@@ -42,6 +42,8 @@ pub struct Record {
     pub read_only: bool,
     pub fs_group: Option<u32>,
     pub original: Original,
+    /// No mount outlives the boot in which it was made.
+    pub boot_id: String,
     pub phase: Phase,
 }
 
@@ -74,8 +76,15 @@ pub enum Phase {
 impl Record {
     /// False after a crash halfway, and after a reboot.
     pub fn is_live(&self) -> Result<bool> {
-        Ok(self.phase == Phase::Published || (self.phase == Phase::Mounted && target::is_mount_point(&self.target)?))
+        Ok(self.boot_id == boot_id()?
+            && (self.phase == Phase::Published
+                || (self.phase == Phase::Mounted && target::is_mount_point(&self.target)?)))
     }
+}
+
+pub fn boot_id() -> Result<String> {
+    const PATH: &str = "/proc/sys/kernel/random/boot_id";
+    Ok(fs::read_to_string(PATH).with_context(|| format!("cannot read {PATH}"))?.trim().into())
 }
 
 /// The records of this machine. Only one process has them open at a time.

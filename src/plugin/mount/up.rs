@@ -9,7 +9,7 @@ use super::{
     down::{tear_down, warn_if_marked},
     ownership,
     plan::{GroupBy, group_by},
-    record::{Marked, Phase, Record, Staging, Store, make_private},
+    record::{Marked, Phase, Record, Staging, Store, boot_id, make_private},
     set_mark,
     target::{self, Original},
 };
@@ -100,6 +100,7 @@ impl Job {
             staging: None,
             read_only,
             fs_group: request.fs_group,
+            boot_id: boot_id()?,
             phase: Phase::Preparing,
         };
         let group_by = group_by(&profile, driver.group_policy, can.mount_group, read_only);

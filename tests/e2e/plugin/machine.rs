@@ -58,6 +58,16 @@ impl Machine {
         self.mounts.view(self.home.join(relative))
     }
 
+    /// Makes every record one of an earlier boot.
+    pub(super) fn age_records(&self) -> Result<()> {
+        let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
+        let folders = std::fs::read_dir(self.home.join("state"))?.flatten().flat_map(|it| it.path().read_dir());
+        for record in folders.flatten().flatten().map(|it| it.path()).filter(|path| path.is_file()) {
+            std::fs::write(&record, std::fs::read_to_string(&record)?.replace(boot.trim(), "earlier"))?;
+        }
+        Ok(())
+    }
+
     /// No mount, record or mark is left.
     pub(super) async fn assert_clean(&self) -> Result<()> {
         let table = self.mounts.command("cat").arg("/proc/self/mountinfo").output()?.stdout;

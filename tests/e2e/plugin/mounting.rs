@@ -192,3 +192,18 @@ async fn unmount_never_removes_data() -> Result<()> {
     node.run("unmount state").await?.fails(REFUSED, "no record");
     node.assert_clean().await
 }
+
+#[tokio::test]
+async fn an_unseen_mount_does_not_outlive_a_reboot() -> Result<()> {
+    let node = Machine::new().await?;
+    let driver = &node.stage.driver;
+    driver.on_node_publish(always(Answer::ok().without_effect()));
+    assert_contains(&node.mount("t").await?.ok().err, "no mount shows");
+    assert_contains(&node.mount("t").await?.ok().out, "already mounted");
+    for (target, calls) in [("t", 2), ("u", 3)] {
+        node.age_records()?;
+        node.mount(target).await?.ok();
+        assert_eq!((driver.stages().len(), driver.node_publishes().len()), (calls, calls));
+    }
+    Ok(())
+}
