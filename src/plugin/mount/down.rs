@@ -7,7 +7,7 @@ use tokio::time::timeout;
 
 use super::{
     connect,
-    record::{Phase, Record, Store},
+    record::{Phase, Record, Store, boot_id},
     set_mark,
     target::{is_mount_point, is_vacant, remove_if_vacant},
 };
@@ -25,6 +25,7 @@ pub async fn unmount(cluster: impl Future<Output = Result<Cluster>>, request: &U
     let Some(record) = record else {
         bail!(Refusal(format!("{target} was not mounted by `mount`: there is no record of it in {:?}", store.root())));
     };
+    ensure_no_strays(&record)?;
     tear_down(&store, &record, request.csi_address.as_ref().unwrap_or(&record.socket), request.local.timeout).await?;
     if record.attachment.is_some() {
         let clearing = timeout(MARK_PATIENCE, async { set_mark(&cluster.await?, &record, false).await });
@@ -42,20 +43,53 @@ pub fn warn_if_marked(record: &Record, cleared: Result<()>) {
     }
 }
 
+/// Drivers delete a target with all that is in it, and since an earlier command anyone may have put files there.
+pub fn ensure_no_strays(record: &Record) -> Result<()> {
+    let Record { target, phase, .. } = record;
+    let seen = match () {
+        () if is_mount_point(target)? => Seen::Mount,
+        () if Path::new(target).is_symlink() => Seen::Link,
+        () => Seen::Plain,
+    };
+    ensure!(
+        !may_hold_strays(*phase, record.boot_id != boot_id()?, seen) || is_vacant(target)?,
+        Refusal(format!("the volume is not mounted at {target}, which is not empty; move its files away first"))
+    );
+    Ok(())
+}
+
+/// What is at a target.
+#[derive(Clone, Copy, Debug)]
+enum Seen {
+    Mount,
+    Link,
+    Plain,
+}
+
+/// A driver may publish without a mount, as a link or as plain files.
+fn may_hold_strays(phase: Phase, rebooted: bool, seen: Seen) -> bool {
+    match seen {
+        _ if !phase.may_be_published() => false,
+        Seen::Mount => rebooted,
+        Seen::Link => phase == Phase::Mounted,
+        Seen::Plain => rebooted || phase != Phase::Published,
+    }
+}
+
 /// Undoes all that `record` says may have been done. On failure the record stays, for another try.
 pub async fn tear_down(store: &Store, record: &Record, socket: &Path, timeout: Duration) -> Result<()> {
     let Record { target, volume_handle: handle, .. } = record;
     let has_other_users = !store.siblings(record)?.is_empty();
     // A new connection each time, since a driver that has crashed may be back.
     let client = async || connect(socket, &record.driver, timeout).await;
-    if record.phase >= Phase::Publishing {
-        // Drivers delete the target with all that is in it.
-        ensure!(
-            record.phase != Phase::Mounted || is_mount_point(target)? || is_vacant(target)?,
-            Refusal(format!("{target} is no longer mounted and is not empty; move its files away first"))
-        );
+    if record.phase.may_be_published() {
         let unpublished = client().await?.node_unpublish(handle, target).await;
         ensure_unmounted(record, target, unpublished).context("NodeUnpublishVolume failed")?;
+        // Another try must not unpublish again. A full disk is no reason to stop here, though.
+        let phase = if record.phase == Phase::Publishing { Phase::Staging } else { Phase::Unpublished };
+        if let Err(error) = store.save(&Record { phase, ..record.clone() }) {
+            terminal::warn(format!("{error:#}"));
+        }
     }
     record.original.restore(target)?;
     if let Some(staging) = record.staging.as_ref().filter(|_| !has_other_users) {
@@ -81,5 +115,31 @@ fn ensure_unmounted(record: &Record, path: &str, result: Result<(), CallError>) 
         (Ok(()), true) => bail!("the driver reports success, but {path} is still mounted"),
         (Err(error), mounted) if mounted || !is_harmless(&error) => Err(error.into()),
         _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_that_may_not_be_the_volumes_are_kept_from_the_driver() {
+        for (phase, seen, expected) in [
+            (Phase::Staging, Seen::Plain, [false, false]),
+            (Phase::Publishing, Seen::Plain, [true, true]),
+            (Phase::Publishing, Seen::Mount, [false, true]),
+            (Phase::Publishing, Seen::Link, [false, false]),
+            (Phase::Published, Seen::Plain, [false, true]),
+            (Phase::Published, Seen::Link, [false, false]),
+            (Phase::Mounted, Seen::Plain, [true, true]),
+            (Phase::Mounted, Seen::Mount, [false, true]),
+            (Phase::Unpublished, Seen::Plain, [false, false]),
+        ] {
+            assert_eq!(
+                [false, true].map(|rebooted| may_hold_strays(phase, rebooted, seen)),
+                expected,
+                "{phase:?} {seen:?}"
+            );
+        }
     }
 }

@@ -71,6 +71,14 @@ pub enum Phase {
     Published,
     /// Done, and the target was seen to be a mount point.
     Mounted,
+    /// Done and then unpublished, so the target is the user's again. The staging may be left.
+    Unpublished,
+}
+
+impl Phase {
+    pub fn may_be_published(self) -> bool {
+        (Self::Publishing..=Self::Mounted).contains(&self)
+    }
 }
 
 impl Record {

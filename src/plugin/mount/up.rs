@@ -6,7 +6,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     connect,
-    down::{tear_down, warn_if_marked},
+    down::{ensure_no_strays, tear_down, warn_if_marked},
     ownership,
     plan::{GroupBy, group_by},
     record::{Marked, Phase, Record, Staging, Store, boot_id, make_private},
@@ -45,6 +45,7 @@ pub async fn mount(cluster: &Cluster, request: &Mount) -> Result<()> {
             warn_of_controller_manager();
             return terminal::say(format!("volume {volume} is already mounted at {target}"));
         }
+        ensure_no_strays(&earlier)?;
         tear_down(&store, &earlier, &request.csi_address, request.local.timeout).await?;
         set_mark(cluster, &earlier, false).await?;
     }

@@ -207,3 +207,17 @@ async fn an_unseen_mount_does_not_outlive_a_reboot() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn files_written_after_a_failed_undo_are_kept() -> Result<()> {
+    let node = Machine::new().await?;
+    node.stage.driver.on_node_publish(once(Answer::fail(Code::Internal, "no")));
+    node.stage.driver.on_node_unpublish(once(Answer::fail(Code::Unavailable, "away")));
+    node.mount("t").await?.fails(FAILED, "cannot undo the mount");
+    fs::create_dir_all(node.path("t/mine"))?;
+    node.run("unmount t").await?.fails(REFUSED, "move its files away");
+    node.mount("t").await?.fails(REFUSED, "move its files away");
+    fs::remove_dir(node.path("t/mine"))?;
+    node.run("unmount t").await?.ok();
+    node.assert_clean().await
+}
