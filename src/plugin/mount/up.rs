@@ -23,6 +23,7 @@ use crate::{
         commands::warn_of_controller_manager,
         decide::guard::{self, Mountable},
         exit::Refusal,
+        objects::Attachment,
         terminal,
     },
 };
@@ -42,6 +43,7 @@ pub async fn mount(cluster: &Cluster, request: &Mount) -> Result<()> {
         if earlier.is_live()? {
             let same = earlier.read_only == is_read_only(request, &spec) && earlier.fs_group == request.fs_group;
             ensure!(same, Refusal(format!("{target} is mounted with other options; unmount it first")));
+            mark_again(cluster, &store, earlier, mountable.attachment.as_ref()).await?;
             warn_of_controller_manager();
             return terminal::say(format!("volume {volume} is already mounted at {target}"));
         }
@@ -60,6 +62,26 @@ pub async fn mount(cluster: &Cluster, request: &Mount) -> Result<()> {
     warn_of_controller_manager();
     let how = if job.record.read_only { " read-only" } else { "" };
     terminal::say(format!("volume {volume} is mounted{how} at {}", job.record.target))
+}
+
+/// Since the mount, the mark may have been removed or the attachment replaced.
+async fn mark_again(
+    cluster: &Cluster,
+    store: &Store,
+    mut record: Record,
+    attachment: Option<&Attachment>,
+) -> Result<()> {
+    let current = attachment.map(marked);
+    if record.attachment != current {
+        set_mark(cluster, &record, false).await?;
+        record.attachment = current;
+        store.save(&record)?;
+    }
+    set_mark(cluster, &record, true).await
+}
+
+fn marked(Attachment { core, .. }: &Attachment) -> Marked {
+    Marked { name: core.meta.name.clone(), uid: core.meta.uid.clone() }
 }
 
 fn is_read_only(request: &Mount, spec: &Spec) -> bool {
@@ -96,8 +118,7 @@ impl Job {
             driver: profile.driver.clone(),
             volume_handle: spec.handle.clone(),
             socket: request.csi_address.canonicalize()?,
-            attachment: (attachment.as_ref().map(|it| &it.core.meta))
-                .map(|meta| Marked { name: meta.name.clone(), uid: meta.uid.clone() }),
+            attachment: attachment.as_ref().map(marked),
             staging: None,
             read_only,
             fs_group: request.fs_group,

@@ -221,3 +221,15 @@ async fn files_written_after_a_failed_undo_are_kept() -> Result<()> {
     node.run("unmount t").await?.ok();
     node.assert_clean().await
 }
+
+#[tokio::test]
+async fn mounting_again_marks_a_new_attachment() -> Result<()> {
+    let node = Machine::new().await?;
+    node.mount("t").await?.ok();
+    node.attachment.force_delete().await?;
+    let successor = node.stage.attached("a").await?;
+    assert_contains(&node.mount("t").await?.ok().out, "already mounted");
+    assert!(successor.annotation(MARK).await?.is_some());
+    node.run("unmount t").await?.ok();
+    node.assert_clean().await
+}
