@@ -118,7 +118,7 @@ fn use_of(facts: &Facts, volume: &str, attachment: &Attachment) -> Decided<Optio
     let (status, pods) = (facts.get::<Node>(node)?, facts.pods_on(node, None)?);
     let named = attachment.core.volume_name().map(|name| facts.get(name)).transpose()?.flatten();
     let Some(disk) = resolve::disk_of(attachment, named, status) else { return Ok(None) };
-    let users = users(facts, &disk, pods)?;
+    let users = resolve::possible_users(facts, Some(&disk), &names(&aliases(facts, &disk)?), pods)?;
     if !users.is_empty() {
         return Ok(Some(format!("volume {volume} is used by pod {} on node {node}", resolve::keys(&users))));
     }
@@ -137,16 +137,19 @@ fn not_elsewhere(facts: &Facts, volume: &str, spec: &Spec, node: &Text) -> Decid
         return single(format!("node {} holds it{leaving}", core.node));
     }
     let elsewhere = facts.all::<Pod>()?.values().filter(|pod| pod.node.as_ref().is_some_and(|at| at != node));
-    match users(facts, &disk, elsewhere)?.first() {
+    match resolve::possible_users(facts, Some(&disk), &names(&aliases(facts, &disk)?), elsewhere)?.first() {
         Some(Pod { key, node: Some(other), .. }) => single(format!("pod {key} on node {other} uses it")),
         _ => Ok(()),
     }
 }
 
-fn users<'a>(facts: &Facts, disk: &Disk, pods: impl IntoIterator<Item = &'a Pod>) -> Decided<Vec<&'a Pod>> {
-    let aliases = facts.all::<Volume>()?.values().filter(|volume| volume.disk().as_ref() == Some(disk));
-    let claims: Vec<_> = aliases.filter_map(|volume| Some(&volume.claim.as_ref()?.key)).collect();
-    resolve::users(facts, disk, pods, &claims)
+/// The PersistentVolumes that name `disk`.
+fn aliases<'a>(facts: &'a Facts, disk: &Disk) -> Decided<Vec<&'a Volume>> {
+    Ok(facts.all::<Volume>()?.values().filter(|volume| volume.disk().as_ref() == Some(disk)).collect())
+}
+
+fn names<'a>(volumes: &[&'a Volume]) -> Vec<&'a str> {
+    volumes.iter().map(|volume| &*volume.name).collect()
 }
 
 fn in_use(volume: &str, node: &str) -> String {

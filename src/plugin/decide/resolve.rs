@@ -8,7 +8,7 @@ use crate::{
     },
 };
 
-/// Beyond this many, one list of the PersistentVolumes is cheaper than reading each.
+/// Beyond this many, one list of the objects is cheaper than reading each.
 const MAX_SINGLE_READS: usize = 20;
 
 pub enum ClaimFault<'a> {
@@ -65,6 +65,41 @@ pub fn users<'a>(
         for volume in &pod.volumes {
             let innocent = matches!(&volume.source, PodSource::Claim { key, .. } if !suspect.contains(&key));
             if !innocent && source(facts, pod, &volume.source)?.is_some_and(|(spec, _)| Disk::of(spec) == *disk) {
+                users.push(pod);
+                break;
+            }
+        }
+    }
+    Ok(users)
+}
+
+/// The unfinished `pods` that have `disk` inline, or a claim that names one of `volumes`. The binding may be broken:
+/// a pod that runs keeps its disk whatever becomes of that.
+pub fn possible_users<'a>(
+    facts: &Facts,
+    disk: Option<&Disk>,
+    volumes: &[&str],
+    pods: impl IntoIterator<Item = &'a Pod>,
+) -> Decided<Vec<&'a Pod>> {
+    let pods: Vec<_> = pods.into_iter().filter(|pod| !pod.is_finished()).collect();
+    let sources = pods.iter().flat_map(|pod| &pod.volumes);
+    if sources.filter(|it| matches!(it.source, PodSource::Claim { .. })).count() > MAX_SINGLE_READS {
+        facts.all::<Claim>()?;
+    }
+    let mut users = Vec::new();
+    for pod in pods {
+        for volume in &pod.volumes {
+            let uses = match &volume.source {
+                PodSource::Other => false,
+                PodSource::Inline(spec) => spec.as_ref().is_ok_and(|spec| Some(&Disk::of(spec)) == disk),
+                PodSource::Claim { key, ephemeral } => match claim(facts, pod, key, *ephemeral)? {
+                    Ok((claim, _)) | Err(ClaimFault::Unbound(claim)) => {
+                        claim.volume.as_deref().is_some_and(|name| volumes.contains(&name))
+                    }
+                    Err(ClaimFault::Missing | ClaimFault::NotOwned) => false,
+                },
+            };
+            if uses {
                 users.push(pod);
                 break;
             }

@@ -32,6 +32,8 @@ fn attaching() {
         (|w| w.pod("db", "data", "b").phase = "Failed".into(), "Create"),
         (|w| { w.attach("b"); w.profile().access_modes.read_only_many = true }, "Create"),
         (|w| w.edit::<Volume>("data").deleting = true, "is being deleted"),
+        (|w| { w.pod("db", "data", "b"); w.edit::<Volume>("data").claim = None }, "pod ns/db"),
+        (|w| { w.pod("db", "data", "b"); w.edit::<Claim>("ns/data").phase = "Lost".into() }, "pod ns/db"),
         (|w| w.hide::<Pod>(), "hidden: list pods"),
         (|w| { w.pod("db", "data", "b"); w.hide::<Claim>() }, "hidden: get persistentvolumeclaims"),
         (|w| w.hide::<CsiDriver>(), "Create"),
@@ -50,6 +52,7 @@ fn detaching() {
         (|w| { w.attach("b"); w.remove::<Volume>("data"); w.use_on("b") }, "in use"),
         (|w| { w.attach("b"); w.volume("alias", "disk"); w.pod("db", "alias", "b"); }, "used by pod ns/db"),
         (|w| w.attach("b").mark = Some(Err("unreadable".into())), "may be mounted by hand"),
+        (|w| { w.attach("b"); w.pod("db", "data", "b"); w.edit::<Claim>("ns/data").uid = "new".into() }, "used by pod ns/db"),
         (|w| { w.attach("b"); w.hide::<Node>() }, "hidden: get nodes"),
     ], |facts| detach(facts, "data", &"b".into(), false).map(|found| format!("deletes {}", found.len())));
 }
