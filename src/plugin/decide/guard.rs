@@ -117,12 +117,15 @@ fn use_of(facts: &Facts, volume: &str, attachment: &Attachment) -> Decided<Optio
     }
     let (status, pods) = (facts.get::<Node>(node)?, facts.pods_on(node, None)?);
     let named = attachment.core.volume_name().map(|name| facts.get(name)).transpose()?.flatten();
-    let Some(disk) = resolve::disk_of(attachment, named, status) else { return Ok(None) };
-    let users = resolve::possible_users(facts, Some(&disk), &names(&aliases(facts, &disk)?), pods)?;
+    let disk = resolve::disk_of(attachment, named, status);
+    let mut volumes = names(&disk.as_ref().map(|disk| aliases(facts, disk)).transpose()?.unwrap_or_default());
+    // Claims still name a PersistentVolume that is gone.
+    volumes.extend(attachment.core.volume_name().map(|name| &**name));
+    let users = resolve::possible_users(facts, disk.as_ref(), &volumes, pods)?;
     if !users.is_empty() {
         return Ok(Some(format!("volume {volume} is used by pod {} on node {node}", resolve::keys(&users))));
     }
-    Ok(status.is_some_and(|it| it.in_use.contains(&disk)).then(|| in_use(volume, node)))
+    Ok(status.zip(disk).is_some_and(|(it, disk)| it.in_use.contains(&disk)).then(|| in_use(volume, node)))
 }
 
 /// Refuses a single-node volume that another node holds, or that a pod on another node uses.

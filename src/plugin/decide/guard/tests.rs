@@ -53,6 +53,7 @@ fn detaching() {
         (|w| { w.attach("b"); w.volume("alias", "disk"); w.pod("db", "alias", "b"); }, "used by pod ns/db"),
         (|w| w.attach("b").mark = Some(Err("unreadable".into())), "may be mounted by hand"),
         (|w| { w.attach("b"); w.pod("db", "data", "b"); w.edit::<Claim>("ns/data").uid = "new".into() }, "used by pod ns/db"),
+        (|w| { w.attach("b"); w.pod("db", "data", "b"); w.remove::<Volume>("data") }, "used by pod ns/db"),
         (|w| { w.attach("b"); w.hide::<Node>() }, "hidden: get nodes"),
     ], |facts| detach(facts, "data", &"b".into(), false).map(|found| format!("deletes {}", found.len())));
 }
