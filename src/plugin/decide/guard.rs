@@ -130,17 +130,19 @@ fn use_of(facts: &Facts, volume: &str, attachment: &Attachment) -> Decided<Optio
 
 /// Refuses a single-node volume that another node holds, or that a pod on another node uses.
 fn not_elsewhere(facts: &Facts, volume: &str, spec: &Spec, node: &Text) -> Decided<()> {
-    if spec.profile.access_modes.is_multi_node() {
+    let disk = Disk::of(spec);
+    let aliases = aliases(facts, &disk)?;
+    if aliases.iter().flat_map(|it| &it.spec).chain([spec]).all(|it| it.profile.access_modes.is_multi_node()) {
         return Ok(());
     }
-    let disk = Disk::of(spec);
+    let volumes = names(&aliases);
     let single = |but: String| refuse(format!("volume {volume} can be on one node only, and {but}"));
     if let Some(Attachment { core, .. }) = resolve::attachments(facts, &disk, |at| at != node)?.first() {
         let leaving = if core.meta.deleting { " until its detach ends" } else { "" };
         return single(format!("node {} holds it{leaving}", core.node));
     }
     let elsewhere = facts.all::<Pod>()?.values().filter(|pod| pod.node.as_ref().is_some_and(|at| at != node));
-    match resolve::possible_users(facts, Some(&disk), &names(&aliases(facts, &disk)?), elsewhere)?.first() {
+    match resolve::possible_users(facts, Some(&disk), &volumes, elsewhere)?.first() {
         Some(Pod { key, node: Some(other), .. }) => single(format!("pod {key} on node {other} uses it")),
         _ => Ok(()),
     }

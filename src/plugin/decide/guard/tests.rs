@@ -34,6 +34,7 @@ fn attaching() {
         (|w| w.edit::<Volume>("data").deleting = true, "is being deleted"),
         (|w| { w.pod("db", "data", "b"); w.edit::<Volume>("data").claim = None }, "pod ns/db"),
         (|w| { w.pod("db", "data", "b"); w.edit::<Claim>("ns/data").phase = "Lost".into() }, "pod ns/db"),
+        (|w| { w.attach("b"); w.profile().access_modes.read_only_many = true; w.volume("alias", "disk") }, "node b holds it"),
         (|w| w.hide::<Pod>(), "hidden: list pods"),
         (|w| { w.pod("db", "data", "b"); w.hide::<Claim>() }, "hidden: get persistentvolumeclaims"),
         (|w| w.hide::<CsiDriver>(), "Create"),
