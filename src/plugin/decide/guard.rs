@@ -36,7 +36,9 @@ pub fn attach(facts: &Facts, volume: &str, node: &Text) -> Decided<AttachStep> {
         return refuse(format!("PersistentVolume {volume} is being deleted"));
     }
     not_elsewhere(facts, volume, spec, node)?;
-    let leaving = resolve::attachments(facts, &disk, |at| at == node)?.into_iter().find(|it| it.core.meta.deleting);
+    let leaving = resolve::possible_attachments(facts, &disk, &[volume], |at| at == node)?
+        .into_iter()
+        .find(|it| it.core.meta.deleting);
     Ok(leaving.map_or(AttachStep::Create(disk), |it| AttachStep::WaitOut(it.clone())))
 }
 
@@ -54,7 +56,7 @@ pub fn detach(facts: &Facts, volume: &str, node: &Text, force: bool) -> Decided<
 /// The attachments of a PersistentVolume's disk to `node`. Of one that is gone, those that bear its name.
 pub fn attachments<'a>(facts: &'a Facts, volume: &str, node: &Text) -> Decided<Vec<&'a Attachment>> {
     if let Some(disk) = facts.get::<Volume>(volume)?.and_then(Volume::disk) {
-        return resolve::attachments(facts, &disk, |at| at == node);
+        return resolve::possible_attachments(facts, &disk, &[volume], |at| at == node);
     }
     let names_it =
         |it: &&Attachment| it.core.node == *node && it.core.volume_name().is_some_and(|name| **name == *volume);
@@ -80,10 +82,11 @@ pub fn mount(facts: &Facts, volume: &str, spec: &Spec, node: &Text, node_id: &st
             "this is not node {node}: its CSINode has the ID {expected}, and the socket's is {node_id}"
         ));
     }
-    let attachments = resolve::attachments(facts, &disk, |at| at == node)?;
-    if attachments.iter().any(|it| it.core.meta.deleting) {
+    if resolve::possible_attachments(facts, &disk, &[volume], |at| at == node)?.iter().any(|it| it.core.meta.deleting) {
         return refuse(format!("the attachment of volume {volume} to node {node} is being deleted"));
     }
+    // The publish context of a doubtful one may lead to another disk.
+    let attachments = resolve::attachments(facts, &disk, |at| at == node)?;
     let (attachment, driver) = (attachments.into_iter().find(|it| it.is_usable()), facts.driver(&disk.driver)?);
     if attachment.is_none() && driver.attach_required {
         return refuse(format!(
@@ -117,7 +120,7 @@ fn use_of(facts: &Facts, volume: &str, attachment: &Attachment) -> Decided<Optio
     }
     let (status, pods) = (facts.get::<Node>(node)?, facts.pods_on(node, None)?);
     let named = attachment.core.volume_name().map(|name| facts.get(name)).transpose()?.flatten();
-    let disk = resolve::disk_of(attachment, named, status);
+    let disk = resolve::disk_of(attachment, named, status).or_else(|| named?.disk());
     let mut volumes = names(&disk.as_ref().map(|disk| aliases(facts, disk)).transpose()?.unwrap_or_default());
     // Claims still name a PersistentVolume that is gone.
     volumes.extend(attachment.core.volume_name().map(|name| &**name));
@@ -137,7 +140,9 @@ fn not_elsewhere(facts: &Facts, volume: &str, spec: &Spec, node: &Text) -> Decid
     }
     let volumes = names(&aliases);
     let single = |but: String| refuse(format!("volume {volume} can be on one node only, and {but}"));
-    if let Some(Attachment { core, .. }) = resolve::attachments(facts, &disk, |at| at != node)?.first() {
+    if let Some(Attachment { core, .. }) =
+        resolve::possible_attachments(facts, &disk, &volumes, |at| at != node)?.first()
+    {
         let leaving = if core.meta.deleting { " until its detach ends" } else { "" };
         return single(format!("node {} holds it{leaving}", core.node));
     }

@@ -132,6 +132,24 @@ pub fn attachments<'a>(facts: &'a Facts, disk: &Disk, chosen: impl Fn(&Text) -> 
     Ok(found)
 }
 
+/// Those, and the doubtful ones: they name one of `volumes`, but their hashed name does not fit and they have no record.
+pub fn possible_attachments<'a>(
+    facts: &'a Facts,
+    disk: &Disk,
+    volumes: &[&str],
+    chosen: impl Fn(&Text) -> bool,
+) -> Decided<Vec<&'a Attachment>> {
+    let mut found = attachments(facts, disk, &chosen)?;
+    found.extend(facts.all::<Attachment>()?.values().filter(|Attachment { core, .. }| {
+        core.attacher == disk.driver
+            && chosen(&core.node)
+            && core.volume_name().is_some_and(|name| volumes.contains(&&**name))
+            && core.own_handle().is_none()
+            && !core.name_fits(&disk.handle)
+    }));
+    Ok(found)
+}
+
 /// The disk of `attachment`. If its PersistentVolume is gone or replaced, its node may still name it.
 pub fn disk_of(Attachment { core, .. }: &Attachment, volume: Option<&Volume>, node: Option<&Node>) -> Option<Disk> {
     let of_volume = || volume?.spec.as_ref().ok().map(|spec| &spec.handle).filter(|handle| core.name_fits(handle));

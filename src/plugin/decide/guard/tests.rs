@@ -7,6 +7,10 @@ use crate::{
     },
 };
 
+fn misnamed(world: &mut World, node: &str) {
+    world.request_as(&format!("csi-{}", "0".repeat(64)), "data", node).core.attached = true;
+}
+
 /// Each case's outcome, or the reason for its refusal, must hold the given text.
 fn check(cases: &[(Edit, &str)], guard: impl Fn(&Facts) -> Decided<String>) {
     for (index, (edit, expected)) in cases.iter().enumerate() {
@@ -35,6 +39,7 @@ fn attaching() {
         (|w| { w.pod("db", "data", "b"); w.edit::<Volume>("data").claim = None }, "pod ns/db"),
         (|w| { w.pod("db", "data", "b"); w.edit::<Claim>("ns/data").phase = "Lost".into() }, "pod ns/db"),
         (|w| { w.attach("b"); w.profile().access_modes.read_only_many = true; w.volume("alias", "disk") }, "node b holds it"),
+        (|w| misnamed(w, "b"), "node b holds it"),
         (|w| w.hide::<Pod>(), "hidden: list pods"),
         (|w| { w.pod("db", "data", "b"); w.hide::<Claim>() }, "hidden: get persistentvolumeclaims"),
         (|w| w.hide::<CsiDriver>(), "Create"),
@@ -48,7 +53,9 @@ fn detaching() {
         (|w| w.use_on("b"), "deletes 0"),
         (|w| _ = w.attach("b"), "deletes 1"),
         (|w| { w.attach("b"); w.request_as("x", "data", "b"); }, "deletes 2"),
-        (|w| { w.attach("b"); w.volume("data", "replaced") }, "deletes 0"),
+        (|w| { w.attach("b"); w.volume("data", "replaced") }, "deletes 1"),
+        (|w| w.attach("b").core.record = fixtures::claimed("other", "b").record, "deletes 0"),
+        (|w| { misnamed(w, "b"); w.use_on("b") }, "in use"),
         (|w| { w.attach("b"); w.remove::<Volume>("data") }, "deletes 1"),
         (|w| { w.attach("b"); w.remove::<Volume>("data"); w.use_on("b") }, "in use"),
         (|w| { w.attach("b"); w.volume("alias", "disk"); w.pod("db", "alias", "b"); }, "used by pod ns/db"),
@@ -66,6 +73,7 @@ fn mounting() {
         (|w| _ = w.attach("a"), "attachment: Some"),
         (|w| _ = w.put(&fixtures::driver().name, CsiDriver { attach_required: false, ..CsiDriver::default() }), "attachment: None"),
         (|w| _ = w.request("a"), "is not attached"),
+        (|w| misnamed(w, "a"), "is not attached"),
         (|w| { w.attach("a"); w.remove::<CsiNode>("a") }, "does not list driver"),
         (|w| { w.attach("a"); w.request_as("x", "data", "a").core.meta.deleting = true }, "is being deleted"),
         (|w| { w.attach("a"); w.detach("b"); }, "node b holds it"),
