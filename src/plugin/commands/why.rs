@@ -28,6 +28,7 @@ fn lines(chain: &Chain, palette: Palette) -> impl Iterator<Item = String> {
         let line = match link.health {
             Health::Sound => format!("{} {text}", palette.paint(Colour::Green, "✓")),
             Health::Hidden => format!("{} {text}", palette.paint(Colour::Yellow, "?")),
+            Health::Noted => format!("{} {text}", palette.paint(Colour::Yellow, "·")),
             Health::AlsoBroken => format!("{} {text}", palette.paint(Colour::Yellow, "!")),
             Health::Broken => palette.paint(Colour::Red, &format!("✗ {text}")),
         };

@@ -37,9 +37,7 @@ impl Walk<'_> {
         self.node(node, attached.is_some())?;
         let limit = self.registration(wanted)?;
         if let Some(attachment) = attached {
-            for secret in [&spec.profile.node_stage_secret, &spec.profile.node_publish_secret] {
-                self.secret(secret.as_deref())?;
-            }
+            self.node_secrets(spec)?;
             self.attached(attachment);
             return Ok(());
         }
@@ -56,6 +54,22 @@ impl Walk<'_> {
             ),
         }
         Ok(())
+    }
+
+    /// For a driver that needs no attachment.
+    pub(super) fn mount_only(&mut self, Placement { spec, disk, node, .. }: &Placement) -> Decided<()> {
+        let subject = format!("CSINode {node}");
+        let found = self.chain.see(&subject, self.facts.get::<CsiNode>(node))?;
+        if found.is_some_and(|found| found.and_then(|it| it.registration(&disk.driver)).is_none()) {
+            self.chain
+                .note(format!("{subject}: does not list driver {}, whose node plugin the mount needs", disk.driver));
+        }
+        self.node_secrets(spec)
+    }
+
+    fn node_secrets(&mut self, Spec { profile, .. }: &Spec) -> Decided<()> {
+        self.secret(profile.node_stage_secret.as_deref())?;
+        self.secret(profile.node_publish_secret.as_deref())
     }
 
     /// Returns the node's volume limit.

@@ -11,6 +11,8 @@ use crate::{
 pub enum Health {
     Sound,
     Hidden,
+    /// Worth a look, but no proof of a fault.
+    Noted,
     /// The first link that is broken.
     Broken,
     /// Broken as well, perhaps only because of the first.
@@ -36,6 +38,10 @@ pub struct Chain {
 impl Chain {
     pub(super) fn sound(&mut self, text: String) {
         self.links.push(Link { health: Health::Sound, text });
+    }
+
+    pub(super) fn note(&mut self, text: String) {
+        self.links.push(Link { health: Health::Noted, text });
     }
 
     pub(super) fn broken(&mut self, text: String, next: impl Into<String>) {

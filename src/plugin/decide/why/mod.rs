@@ -144,8 +144,7 @@ impl<'a> Walk<'a> {
         let subject = format!("CSIDriver {}", disk.driver);
         if self.chain.see(&subject, self.facts.driver(&disk.driver))?.is_some_and(|it| !it.attach_required) {
             self.chain.sound(format!("{subject}: attachRequired is false, so the volume needs no attachment"));
-            self.scheduled();
-            return Ok(());
+            return self.scheduled().map_or(Ok(()), |node| self.mount_only(&Placement { spec, volume, disk, node }));
         }
         match self.scheduled() {
             Some(node) => self.placement(&Placement { spec, volume, disk, node }),

@@ -3,7 +3,7 @@ use crate::{
     model::{SecretRef, fixtures, names},
     plugin::{
         decide::fixtures::{Edit, NOW, World, disk, error},
-        objects::{Claim, CsiNode, Lease, PodVolume},
+        objects::{Claim, CsiDriver, CsiNode, Lease, PodVolume},
     },
 };
 
@@ -15,6 +15,10 @@ fn lease(world: &mut World, holder: Option<&str>, renewed: i64) {
 
 fn secret() -> Option<std::sync::Arc<SecretRef>> {
     Some(SecretRef { namespace: "ns".into(), name: "login".into() }.into())
+}
+
+fn no_attach(world: &mut World) {
+    world.put(&disk().driver, CsiDriver { attach_required: false, ..CsiDriver::default() });
 }
 
 fn limit(world: &mut World, limit: usize) {
@@ -47,6 +51,7 @@ const CASES: &[(Edit, &str, &str)] = &[
     (|w| { w.attach("a"); w.profile().publish_secret = secret() }, "trouble is in the mount", "kubelet"),
     (|w| lease(w, Some("x"), NOW - 15), "attaching for", "not answered"),
     (|w| lease(w, Some("x"), NOW - 16), "no live attacher: Lease system/", "controller pod"),
+    (|w| { no_attach(w); w.profile().node_publish_secret = secret() }, "Secret ns/login: not found", "Create"),
     (|w| lease(w, None, NOW), "no live attacher: nobody holds", "controller pod"),
     (|w| w.detach("a").error = error("busy"), "the detach fails: busy", "would leak"),
     (|w| { w.request("a").error = error("no"); w.hide::<Volume>() }, "the attach fails: no", "delete nothing"),
@@ -78,4 +83,14 @@ fn an_attached_volume_is_blamed_only_if_nothing_else_is() {
         world.web().volumes.push(PodVolume { name: "other".into(), source });
     });
     assert_eq!((&running[0].next, &beside_a_broken_one[0].next), (&None, &None));
+}
+
+#[test]
+fn an_unregistered_driver_that_needs_no_attachment_is_only_noted() {
+    let chain = &chains(|world| {
+        no_attach(world);
+        world.remove::<CsiNode>("a");
+    })[0];
+    let odd: Vec<_> = chain.links.iter().map(|link| link.health).filter(|it| *it != Health::Sound).collect();
+    assert_eq!(odd, [Health::Noted], "{chain:#?}");
 }
