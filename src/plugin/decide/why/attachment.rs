@@ -44,7 +44,8 @@ impl Walk<'_> {
         self.holders(wanted)?;
         self.limit(wanted, limit)?;
         self.secret(spec.profile.publish_secret.as_deref())?;
-        self.attacher(&disk.driver)?;
+        let failed_at = own.as_ref().ok().and_then(|&own| Some(own?.error.as_ref()?.time));
+        self.attacher(&disk.driver, failed_at)?;
         match self.chain.see("VolumeAttachment", own)? {
             None => {}
             Some(Some(attachment)) => self.pending(attachment),
@@ -180,10 +181,12 @@ impl Walk<'_> {
         Ok(())
     }
 
-    /// An attacher without leader election has no Lease, so the lack of one proves nothing.
-    fn attacher(&mut self, driver: &str) -> Decided<()> {
+    /// An attacher without leader election has no Lease, so the lack of one proves nothing. Nor does one that
+    /// was last renewed before an attacher wrote an error.
+    fn attacher(&mut self, driver: &str, failed_at: Option<i64>) -> Decided<()> {
         let leases = self.chain.see("the attacher's Lease", self.facts.leases_named(&names::lease(driver)))?;
-        let Some((key, lease)) = leases.into_iter().flatten().max_by_key(|(_, lease)| lease.renewed) else {
+        let leases = leases.into_iter().flatten().filter(|(_, lease)| failed_at.is_none_or(|at| lease.renewed >= at));
+        let Some((key, lease)) = leases.max_by_key(|(_, lease)| lease.renewed) else {
             return Ok(());
         };
         let silence = self.now.saturating_sub(lease.renewed);

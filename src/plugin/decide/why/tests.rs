@@ -52,6 +52,8 @@ const CASES: &[(Edit, &str, &str)] = &[
     (|w| lease(w, Some("x"), NOW - 15), "attaching for", "not answered"),
     (|w| lease(w, Some("x"), NOW - 16), "no live attacher: Lease system/", "controller pod"),
     (|w| { no_attach(w); w.profile().node_publish_secret = secret() }, "Secret ns/login: not found", "Create"),
+    (|w| { lease(w, Some("x"), -1); w.request("a").error = error("no") }, "the attach fails: no", "delete nothing"),
+    (|w| { lease(w, Some("x"), 1); w.request("a").error = error("no") }, "has expired", "controller pod"),
     (|w| lease(w, None, NOW), "no live attacher: nobody holds", "controller pod"),
     (|w| w.detach("a").error = error("busy"), "the detach fails: busy", "would leak"),
     (|w| { w.request("a").error = error("no"); w.hide::<Volume>() }, "the attach fails: no", "delete nothing"),
