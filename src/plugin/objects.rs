@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::mark::Mark;
-use crate::model::{self, PublishContext, Spec, Text, names};
+use crate::model::{self, AccessModes, PublishContext, Spec, Text, names};
 
 /// What makes two PersistentVolumes, or one and an inline volume, the same disk.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -84,6 +84,8 @@ pub struct Volume {
     /// Its source is CSI or one that migrates to CSI, whether or not it could be translated.
     pub is_csi: bool,
     pub claim: Option<ClaimRef>,
+    /// The first of its access modes, which is all that the kubelet tells a driver.
+    pub mount_mode: AccessModes,
 }
 
 impl Volume {

@@ -113,10 +113,15 @@ impl Readable for Volume {
         let metadata = object.metadata.unwrap_or_default();
         let spec = wire::PersistentVolumeSpec::decode(object.spec.clone()).unwrap_or_default();
         let claim = plugin::persistent_volume::Binding::decode(object.spec).unwrap_or_default().claim_ref;
+        let in_csi = convert::volume_spec(&metadata, &spec);
+        // A translation that changes the modes leaves only one.
+        let translated = in_csi.as_ref().ok().map(|it| it.profile.access_modes);
+        let changed = translated.filter(|modes| *modes != spec.access_modes.iter().collect());
         let volume = Self {
+            mount_mode: changed.unwrap_or_else(|| spec.access_modes.iter().take(1).collect()),
             name: text(&metadata.name),
             deleting: metadata.deletion_timestamp.is_some(),
-            spec: convert::volume_spec(&metadata, &spec),
+            spec: in_csi,
             is_csi: spec.source.is_some_and(|source| source.kind.is_some()),
             claim: claim.map(|claim| ClaimRef { key: key(&claim.namespace, &claim.name), uid: text(&claim.uid) }),
         };

@@ -75,7 +75,8 @@ impl World {
         let key: Text = format!("ns/{name}").into();
         self.put(&key, Claim { uid: key.clone(), controller: None, phase: "Bound".into(), volume: Some(name.into()) });
         let (spec, claim) = (Ok(fixtures::spec(handle)), Some(ClaimRef { uid: key.clone(), key }));
-        self.put(name, Volume { name: name.into(), deleting: false, spec, is_csi: true, claim });
+        let mount_mode = ["ReadWriteOnce"].into_iter().collect();
+        self.put(name, Volume { name: name.into(), deleting: false, spec, is_csi: true, claim, mount_mode });
     }
 
     pub fn pod(&mut self, name: &str, claim: &str, node: &str) -> &mut Pod {

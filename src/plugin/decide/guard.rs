@@ -5,7 +5,7 @@
 
 use super::resolve;
 use crate::{
-    model::{Spec, Text},
+    model::{AccessModes, Spec, Text},
     plugin::{
         facts::{Decided, Facts, Stop},
         objects::{Attachment, CsiDriver, CsiNode, Disk, Node, Pod, Volume},
@@ -66,6 +66,7 @@ pub fn attachments<'a>(facts: &'a Facts, volume: &str, node: &Text) -> Decided<V
 #[derive(Debug)]
 pub struct Mountable {
     pub driver: CsiDriver,
+    pub mode: AccessModes,
     /// Absent if the driver needs none.
     pub attachment: Option<Attachment>,
 }
@@ -97,7 +98,7 @@ pub fn mount(facts: &Facts, volume: &str, spec: &Spec, node: &Text, node_id: &st
         return refuse(in_use(volume, node));
     }
     not_elsewhere(facts, volume, spec, node)?;
-    Ok(Mountable { driver, attachment: attachment.cloned() })
+    Ok(Mountable { driver, mode: csi_volume(facts, volume)?.0.mount_mode, attachment: attachment.cloned() })
 }
 
 pub fn csi_volume<'a>(facts: &'a Facts, name: &str) -> Decided<(&'a Volume, &'a Spec)> {

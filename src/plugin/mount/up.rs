@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     csi::{Client, NodeVolume},
-    model::{AccessType, CallError, SecretRef, Secrets, Spec},
+    model::{AccessType, CallError, Profile, SecretRef, Secrets, Spec},
     plan::{capability, message},
     plugin::{
         cli::{Mount, Pair},
@@ -105,7 +105,7 @@ impl Job {
         client: &Client,
         store: &Store,
         spec: Spec,
-        Mountable { driver, attachment }: Mountable,
+        Mountable { driver, mode, attachment }: Mountable,
         target: String,
     ) -> Result<Self> {
         let (profile, read_only) = (spec.profile.clone(), is_read_only(request, &spec));
@@ -129,8 +129,9 @@ impl Job {
         if let (Some(_), GroupBy::Nobody(reason)) = (request.fs_group, group_by) {
             terminal::warn(format!("--fs-group is not applied, as {reason}"));
         }
+        let in_one_mode = Profile { access_modes: mode, ..Profile::clone(&profile) };
         let publish = NodeVolume {
-            capability: capability::of(&profile, can.single_node_multi_writer, &"".into())
+            capability: capability::of(&in_one_mode, can.single_node_multi_writer, &"".into())
                 .map_err(|fault| anyhow!("PersistentVolume {} {fault}", record.volume))?,
             spec,
             publish_context: attachment.map(|it| it.publish_context).unwrap_or_default(),

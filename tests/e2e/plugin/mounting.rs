@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde_json::json;
 use testbed::csi::{
     VolumeCapability,
-    volume_capability::{AccessType, MountVolume},
+    volume_capability::{AccessType, MountVolume, access_mode::Mode},
 };
 use testbed::{Answer, Code, Gate, NodeCapability, Signal};
 
@@ -232,4 +232,18 @@ async fn mounting_again_marks_a_new_attachment() -> Result<()> {
     assert!(successor.annotation(MARK).await?.is_some());
     node.run("unmount t").await?.ok();
     node.assert_clean().await
+}
+
+#[tokio::test]
+async fn the_driver_gets_the_first_access_mode() -> Result<()> {
+    for (modes, expected) in [
+        (["ReadWriteOnce", "ReadOnlyMany"], Mode::SingleNodeWriter),
+        (["ReadOnlyMany", "ReadWriteMany"], Mode::MultiNodeReaderOnly),
+    ] {
+        let node = Machine::on(Stage::with(json!({ "spec": { "accessModes": modes } })).await?).await?;
+        node.mount("t").await?.ok();
+        let capability = node.stage.driver.node_publishes().remove(0).request.volume_capability;
+        assert_eq!(capability.and_then(|it| it.access_mode).map(|it| it.mode()), Some(expected));
+    }
+    Ok(())
 }
