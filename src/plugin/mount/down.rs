@@ -6,7 +6,8 @@ use anyhow::{Context, Result, bail, ensure};
 use tokio::time::timeout;
 
 use super::{
-    connect,
+    API_PATIENCE, connect,
+    credentials::scrub_later,
     record::{Phase, Record, Store, boot_id},
     set_mark,
     target::{is_mount_point, is_vacant, remove_if_vacant},
@@ -16,9 +17,6 @@ use crate::{
     plugin::{cli::Unmount, cluster::Cluster, exit::Refusal, terminal},
 };
 
-/// The API server may be the very thing that is down.
-const MARK_PATIENCE: Duration = Duration::from_secs(5);
-
 pub async fn unmount(cluster: impl Future<Output = Result<Cluster>>, request: &Unmount) -> Result<()> {
     let store = Store::open(request.local.state_dir.as_deref())?;
     let (target, record) = store.locate(&request.target)?;
@@ -26,9 +24,13 @@ pub async fn unmount(cluster: impl Future<Output = Result<Cluster>>, request: &U
         bail!(Refusal(format!("{target} was not mounted by `mount`: there is no record of it in {:?}", store.root())));
     };
     ensure_no_strays(&record)?;
-    tear_down(&store, &record, request.csi_address.as_ref().unwrap_or(&record.socket), request.local.timeout).await?;
+    let socket = request.csi_address.as_ref().unwrap_or(&record.socket);
+    if let Err(error) = tear_down(&store, &record, socket, request.local.timeout).await {
+        let cluster = timeout(API_PATIENCE, cluster).await.ok().and_then(Result::ok);
+        return Err(scrub_later(cluster.as_ref(), &record, error).await);
+    }
     if record.attachment.is_some() {
-        let clearing = timeout(MARK_PATIENCE, async { set_mark(&cluster.await?, &record, false).await });
+        let clearing = timeout(API_PATIENCE, async { set_mark(&cluster.await?, &record, false).await });
         warn_if_marked(&record, clearing.await.context("the API server does not answer").flatten());
     }
     terminal::say(format!("volume {} is unmounted from {target}", record.volume))

@@ -3,6 +3,7 @@
 //! Each step is written to a [`Record`] before it is taken. Whatever stops a mount, [`down::tear_down`] can undo it
 //! from the record alone.
 
+mod credentials;
 mod down;
 mod ownership;
 mod plan;
@@ -25,6 +26,9 @@ use super::{
     stored,
 };
 use crate::csi::Client;
+
+/// The API server may be the very thing that is down.
+const API_PATIENCE: Duration = Duration::from_secs(5);
 
 /// How often the mark is written while others keep changing the attachment.
 const MAX_MARK_ATTEMPTS: usize = 10;

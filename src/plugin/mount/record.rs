@@ -41,6 +41,8 @@ pub struct Record {
     pub staging: Option<Staging>,
     pub read_only: bool,
     pub fs_group: Option<u32>,
+    /// The driver was given secrets, or options that may be such.
+    pub has_credentials: bool,
     pub original: Original,
     /// No mount outlives the boot in which it was made.
     pub boot_id: String,

@@ -6,6 +6,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     connect,
+    credentials::{Credentials, scrub_later},
     down::{ensure_no_strays, tear_down, warn_if_marked},
     ownership,
     plan::{GroupBy, group_by},
@@ -15,8 +16,8 @@ use super::{
 };
 use crate::{
     csi::{Client, NodeVolume},
-    model::{AccessType, CallError, Profile, SecretRef, Secrets, Spec},
-    plan::{capability, message},
+    model::{AccessType, CallError, Profile, Spec},
+    plan::capability,
     plugin::{
         cli::{Mount, Pair},
         cluster::Cluster,
@@ -48,7 +49,9 @@ pub async fn mount(cluster: &Cluster, request: &Mount) -> Result<()> {
             return terminal::say(format!("volume {volume} is already mounted at {target}"));
         }
         ensure_no_strays(&earlier)?;
-        tear_down(&store, &earlier, &request.csi_address, request.local.timeout).await?;
+        if let Err(error) = tear_down(&store, &earlier, &request.csi_address, request.local.timeout).await {
+            return Err(scrub_later(Some(cluster), &earlier, error).await);
+        }
         set_mark(cluster, &earlier, false).await?;
     }
 
@@ -57,7 +60,7 @@ pub async fn mount(cluster: &Cluster, request: &Mount) -> Result<()> {
     store.save(&job.record)?;
     if let Err(error) = job.run(cluster, &client, &store, &interrupted).await {
         job.undo(cluster, request, &store).await;
-        return Err(error);
+        return Err(job.credentials.scrub(error));
     }
     warn_of_controller_manager();
     let how = if job.record.read_only { " read-only" } else { "" };
@@ -94,6 +97,7 @@ struct Job {
     /// Absent if the driver does not stage, or has done so for another target.
     stage: Option<NodeVolume>,
     publish: NodeVolume,
+    credentials: Credentials,
     /// The group that we give the files.
     group: Option<u32>,
 }
@@ -110,6 +114,7 @@ impl Job {
     ) -> Result<Self> {
         let (profile, read_only) = (spec.profile.clone(), is_read_only(request, &spec));
         let can = client.node_abilities().await.context("NodeGetCapabilities failed")?;
+        let credentials = Credentials::read(cluster, profile.clone(), can.stage).await?;
         let mut record = Record {
             original: Original::of(&target, profile.block)?,
             target,
@@ -122,6 +127,7 @@ impl Job {
             staging: None,
             read_only,
             fs_group: request.fs_group,
+            has_credentials: credentials.are_present(),
             boot_id: boot_id()?,
             phase: Phase::Preparing,
         };
@@ -136,7 +142,7 @@ impl Job {
             spec,
             publish_context: attachment.map(|it| it.publish_context).unwrap_or_default(),
             mount_group: request.fs_group.filter(|_| group_by == GroupBy::Driver),
-            secrets: secrets(cluster, profile.node_publish_secret.as_deref()).await?,
+            secrets: credentials.publish.clone(),
         };
 
         let mut stage = None;
@@ -145,14 +151,14 @@ impl Job {
         }
         if can.stage && record.staging.is_none() {
             record.staging = Some(Staging { path: store.staging_path(&record)?, read_only });
-            let secrets = secrets(cluster, profile.node_stage_secret.as_deref()).await?;
+            let secrets = credentials.stage.clone();
             let stage = stage.insert(NodeVolume { secrets, ..publish.clone() });
             if let (true, AccessType::Mount { options, .. }) = (read_only, &mut stage.capability.access) {
                 options.0.retain(|option| !matches!(&**option, "rw" | "ro"));
                 options.0.push("ro".into());
             }
         }
-        Ok(Self { record, stage, publish, group: request.fs_group.filter(|_| group_by == GroupBy::Us) })
+        Ok(Self { record, stage, publish, credentials, group: request.fs_group.filter(|_| group_by == GroupBy::Us) })
     }
 
     async fn run(&mut self, cluster: &Cluster, client: &Client, store: &Store, stop: &CancellationToken) -> Result<()> {
@@ -167,12 +173,12 @@ impl Job {
         if let Some((stage, path)) = self.stage.as_ref().zip(staging.as_ref()) {
             enter(record, Phase::Staging)?;
             make_private(path).with_context(|| format!("cannot create {path}"))?;
-            call(stage, stop, client.node_stage(stage, path)).await.context("NodeStageVolume failed")?;
+            call(stop, client.node_stage(stage, path)).await.context("NodeStageVolume failed")?;
         }
         record.original.make_parents()?;
         enter(record, Phase::Publishing)?;
         let publishing = client.node_publish(publish, staging.as_deref(), &record.target, record.read_only);
-        call(publish, stop, publishing).await.context("NodePublishVolume failed")?;
+        call(stop, publishing).await.context("NodePublishVolume failed")?;
 
         let is_visible = target::is_mount_point(&record.target)?;
         if !is_visible {
@@ -191,8 +197,9 @@ impl Job {
     }
 
     async fn undo(&self, cluster: &Cluster, request: &Mount, store: &Store) {
-        let Self { record, .. } = self;
-        match tear_down(store, record, &record.socket, request.local.timeout).await {
+        let Self { record, credentials, .. } = self;
+        match tear_down(store, record, &record.socket, request.local.timeout).await.map_err(|it| credentials.scrub(it))
+        {
             Ok(()) => warn_if_marked(record, set_mark(cluster, record, false).await),
             Err(error) => terminal::warn(format!(
                 "cannot undo the mount: {error:#}; finish with `kubectl attachments unmount {}`",
@@ -215,19 +222,8 @@ fn shared_staging(store: &Store, record: &Record, block: bool) -> Result<Option<
     Ok(None)
 }
 
-async fn secrets(cluster: &Cluster, secret: Option<&SecretRef>) -> Result<Secrets> {
-    let Some(secret) = secret else { return Ok(Secrets::default()) };
-    cluster.api.secret(secret).await?.map_err(anyhow::Error::msg)
-}
-
-/// A driver's error may echo the credentials in `volume`.
-async fn call(
-    volume: &NodeVolume,
-    stop: &CancellationToken,
-    call: impl Future<Output = Result<(), CallError>>,
-) -> Result<()> {
-    let result = stop.run_until_cancelled(call).await.context("interrupted")?;
-    Ok(result.map_err(|error| message::scrubbed(&error, &volume.secrets, &volume.spec.profile.mount_options.0))?)
+async fn call(stop: &CancellationToken, call: impl Future<Output = Result<(), CallError>>) -> Result<()> {
+    Ok(stop.run_until_cancelled(call).await.context("interrupted")??)
 }
 
 /// The first signal makes the mount fail, and so undoes it. A second one ends the process.

@@ -63,8 +63,19 @@ async fn the_driver_gets_what_the_kubelet_would_send_and_secrets_stay_hidden() -
     assert_eq!(file_system(stage.volume_capability).mount_flags, ["noatime", "ro"]);
     assert_eq!((publish.readonly, &*file_system(publish.volume_capability).fs_type), (true, "xfs"));
 
-    driver.on_node_publish(always(Answer::fail(Code::Internal, "bad key publish-secret")));
-    node.mount("u --read-only").await?.fails(FAILED, "bad key [hidden]");
+    let echo = "bad keys stage-secret, publish-secret";
+    driver.on_node_publish(always(Answer::fail(Code::Internal, echo)));
+    driver.on_node_unpublish(always(Answer::fail(Code::Unavailable, echo)));
+    for (line, expected) in [
+        (&*node.mount_line("u --read-only"), "bad keys [hidden], [hidden]"),
+        (&*node.mount_line("u --read-only"), "NodeUnpublishVolume failed"),
+        ("unmount t", "bad keys [hidden], [hidden]"),
+        ("unmount t --kubeconfig absent", "code = Unavailable desc = [withheld"),
+    ] {
+        let ran = node.run(line).await?;
+        assert!(!ran.err.contains("-secret"), "{}", ran.err);
+        ran.fails(FAILED, expected);
+    }
     Ok(())
 }
 
