@@ -41,6 +41,7 @@ spec:
               path: /readyz
               port: attacher-http
             timeoutSeconds: 5
+          # Enough for 8,000 volumes; see docs/performance.md.
           # No limits: memory grows with the number of volumes, and a throttled leader may miss a renewal.
           resources:
             requests:
