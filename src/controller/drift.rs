@@ -8,8 +8,8 @@ use tracing::warn;
 use crate::{
     csi,
     election::Term,
-    plan::{drift::Audit, message},
     queue::Backoff,
+    reconcile::{drift::Audit, message},
 };
 
 /// Repairs can only follow listings, so their backoff is counted in the listing's period.

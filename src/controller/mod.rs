@@ -17,14 +17,14 @@ use tokio::time::sleep_until;
 
 use self::{narrate::Narrator, perform::Hands, watches::Watches};
 use crate::{
-    cluster::{Api, ApiError, Events},
     config::Config,
     csi,
     election::Term,
     engine::{self, Effect, Engine, Task},
+    k8s::{Api, ApiError, Events},
     model::{Driver, Meta, Operation, Volume},
-    plan::{Outcome, drift::Audit},
     queue::Backoff,
+    reconcile::{Outcome, drift::Audit},
     telemetry::{Health, Metrics},
 };
 

@@ -3,10 +3,10 @@
 use tracing::{Span, debug, info, info_span, trace, warn};
 
 use crate::{
-    cluster::{ApiError, Events},
     engine::{Notice, Task},
+    k8s::{ApiError, Events},
     model::{Attachment, Change, Meta, Operation, Volume},
-    plan::{self, Outcome, Request, message},
+    reconcile::{self, Outcome, Request, message},
 };
 
 pub struct Narrator<'a> {
@@ -63,7 +63,7 @@ impl Narrator<'_> {
             (Request::Unpublish(call), Outcome::Unpublished) => {
                 debug!(handle = &*call.handle, node_id = &*call.node_id, "ControllerUnpublishVolume succeeded");
             }
-            (Request::Unpublish(call), Outcome::CallFailed(error)) if plan::is_forgotten(call, error) => {
+            (Request::Unpublish(call), Outcome::CallFailed(error)) if reconcile::is_forgotten(call, error) => {
                 let error = message::scrubbed(error, &call.secrets, &[]);
                 let text =
                     message::cut(&format!("The driver does not know the earlier node ID {:?}: {error}", call.node_id));

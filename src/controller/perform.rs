@@ -4,12 +4,12 @@ use tracing::Instrument;
 
 use super::{Finished, narrate};
 use crate::{
-    cluster::{Api, ApiError, Write},
     csi,
     election::Term,
     engine::Task,
+    k8s::{Api, ApiError, Write},
     model::{Change, Driver, Failure, Meta},
-    plan::{Outcome, Request, message},
+    reconcile::{Outcome, Request, message},
 };
 
 pub struct Hands<'a> {

@@ -6,8 +6,8 @@ use futures::{
 };
 
 use crate::{
-    cluster::{Api, Start, convert, watch},
     engine::Engine,
+    k8s::{Api, Start, convert, watch},
     model::{Attachment, Driver, Event, Node, Volume},
 };
 

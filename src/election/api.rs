@@ -16,7 +16,7 @@ use tokio::{
 use tracing::{debug, warn};
 
 use super::{Settings, lease::Lease, machine::Failed};
-use crate::cluster::escape;
+use crate::k8s::escape;
 
 const LONGEST_REQUEST: Duration = Duration::from_secs(10);
 /// A watch is replaced this often, so that one that has stalled does not stay.

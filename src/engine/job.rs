@@ -6,8 +6,8 @@ use super::setbacks::Setbacks;
 use crate::{
     cache::Cache,
     model::{Attachment, Meta, Text},
-    plan::{self, Others, Progress, Step, Turn, Verdict, View},
     queue::{Class, Slot},
+    reconcile::{self, Others, Progress, Step, Turn, Verdict, View},
     telemetry::Work,
 };
 
@@ -80,7 +80,7 @@ impl Job {
             listed,
             others: cache,
         };
-        plan::next(&view, &self.progress)
+        reconcile::next(&view, &self.progress)
     }
 
     pub fn class(&self) -> Class {

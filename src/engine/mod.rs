@@ -20,8 +20,8 @@ use self::{lists::Lists, releases::Releases, repairs::Repairs, scheduler::Schedu
 use crate::{
     cache::{Cache, News},
     model::{Attachment, Driver, Event, Failure, Meta, Node, Operation, Text, Volume},
-    plan::{self, Outcome, Request, drift::Audit},
     queue::Backoff,
+    reconcile::{self, Outcome, Request, drift::Audit},
     telemetry::Metrics,
 };
 
@@ -269,7 +269,7 @@ impl Engine {
         for update in updates {
             let Some(volume) = &update.after else { continue };
             term.releases.notice(volume, driver, now);
-            if plan::volume::wakes(update.before.as_deref(), volume, driver) {
+            if reconcile::volume::wakes(update.before.as_deref(), volume, driver) {
                 term.scheduler.wake_volume(&volume.meta.name, now);
             }
         }

@@ -8,8 +8,8 @@ use std::{
 use crate::{
     cache::Cache,
     model::{Driver, Meta, Text, Volume},
-    plan::volume::{Use, is_leaving, may_release},
     queue::{Backoff, Timers},
+    reconcile::volume::{Use, is_leaving, may_release},
     telemetry::{QueueMetrics, Work},
 };
 

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::Task;
 use crate::{
-    plan::{Outcome, Progress, Request, Verdict},
     queue::Backoff,
+    reconcile::{Outcome, Progress, Request, Verdict},
 };
 
 /// After so many conflicts in a row, a job pauses instead of racing whoever keeps writing.

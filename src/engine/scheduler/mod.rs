@@ -22,8 +22,8 @@ use super::{
 use crate::{
     cache::{Cache, Index},
     model::{Attachment, Driver, Meta, Text},
-    plan::{self, Outcome, Progress, Request, Turn, Verdict},
     queue::{RoundRobin, Slots, Timers, Turns},
+    reconcile::{self, Outcome, Progress, Request, Turn, Verdict},
     telemetry::QueueMetrics,
 };
 
@@ -95,7 +95,7 @@ impl Scheduler {
 
     /// Takes in the latest version of an attachment.
     pub fn notice(&mut self, attachment: &Arc<Attachment>, driver: &Driver, now: Instant) {
-        let (uid, pending) = (&attachment.meta.uid, plan::is_pending(attachment, driver));
+        let (uid, pending) = (&attachment.meta.uid, reconcile::is_pending(attachment, driver));
         let Some(job) = self.jobs.get_mut(uid) else {
             if pending {
                 self.backlog.insert(attachment);

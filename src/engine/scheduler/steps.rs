@@ -7,7 +7,7 @@ use crate::{
     cache::Cache,
     engine::{Effect, Notice, Task, job::State, lists::Lists, releases::Releases},
     model::{Change, Text},
-    plan::{Request, Step, Verdict},
+    reconcile::{Request, Step, Verdict},
 };
 
 /// No attempt begins while this many API requests are in flight, so that those begun get finished first.

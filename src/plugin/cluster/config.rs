@@ -8,7 +8,7 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
 };
 
-use crate::{cluster::connect, plugin::cli::Connection};
+use crate::{k8s::connect, plugin::cli::Connection};
 
 pub async fn load(flags: &Connection) -> Result<Config> {
     let paths = flags.kubeconfig.clone().map_or_else(default_paths, |path| vec![path]);

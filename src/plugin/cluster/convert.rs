@@ -3,7 +3,7 @@
 use prost::Message;
 
 use crate::{
-    cluster::{
+    k8s::{
         convert,
         wire::{self, Resource, lookup, persistent_volume_source, plugin, resources, text},
     },

@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{Cluster, Edit, convert::Readable, selection};
 use crate::{
-    cluster::{ApiError, try_watch},
+    k8s::{ApiError, try_watch},
     model::Event,
     plugin::{
         exit::Refusal,

@@ -15,7 +15,7 @@ use super::{
     facts::{Answer, Decided, Facts, Kind, Query, Scope, Stop, Table, split},
     objects::*,
 };
-use crate::cluster::{Api, ApiError, InFlight, Listing, Selection, connect};
+use crate::k8s::{Api, ApiError, InFlight, Listing, Selection, connect};
 
 /// Brings facts up to date with what was just read.
 type Edit = Box<dyn FnOnce(&mut Facts)>;

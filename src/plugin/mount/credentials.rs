@@ -8,8 +8,8 @@ use tokio::time::timeout;
 use super::{API_PATIENCE, record::Record};
 use crate::{
     model::{CallError, Profile, SecretRef, Secrets, Sensitive},
-    plan::message,
     plugin::{cluster::Cluster, decide::guard},
+    reconcile::message,
 };
 
 pub struct Credentials {

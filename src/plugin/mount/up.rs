@@ -17,7 +17,6 @@ use super::{
 use crate::{
     csi::{Client, NodeVolume},
     model::{AccessType, CallError, Profile, Spec},
-    plan::capability,
     plugin::{
         cli::{Mount, Pair},
         cluster::Cluster,
@@ -27,6 +26,7 @@ use crate::{
         objects::Attachment,
         terminal,
     },
+    reconcile::capability,
 };
 
 pub async fn mount(cluster: &Cluster, request: &Mount) -> Result<()> {

@@ -29,12 +29,12 @@ pub trait Resource: Message + Default + 'static {
 
 macro_rules! resources {
     ($($kind:ident $group:literal $plural:literal,)*) => {$(
-        impl $crate::cluster::wire::Resource for $kind {
+        impl $crate::k8s::wire::Resource for $kind {
             const GROUP: &'static str = $group;
             const PLURAL: &'static str = $plural;
 
             fn version(&self) -> u64 {
-                self.metadata.as_ref().map_or(0, |metadata| $crate::cluster::wire::version(&metadata.resource_version))
+                self.metadata.as_ref().map_or(0, |metadata| $crate::k8s::wire::version(&metadata.resource_version))
             }
         }
     )*};

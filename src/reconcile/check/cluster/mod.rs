@@ -9,7 +9,7 @@ pub use deeds::Deed;
 use super::{DRIVER, Message, Sabotage, Shared};
 use crate::{
     model::{Attachment, Change, Event, Meta, Node, PublishContext, Text, Volume, fixtures},
-    plan::{Outcome, Request},
+    reconcile::{Outcome, Request},
 };
 
 pub const VOLUME: &str = "v";

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::{net::TcpListener, time};
 
 use super::*;
-use crate::cluster::connect::credentials::REREAD_FILES_AFTER;
+use crate::k8s::connect::credentials::REREAD_FILES_AFTER;
 
 /// A transport, and a server that echoes its `Authorization` header with the status that the path names.
 struct Echo {

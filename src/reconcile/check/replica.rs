@@ -10,7 +10,7 @@ use super::{
 use crate::{
     cache::{News, Store},
     model::{Attachment, Event, Meta, Node, Text, Volume},
-    plan::Others,
+    reconcile::Others,
 };
 
 #[derive(Clone, Default, Hash)]

@@ -8,7 +8,7 @@ use super::{
     term::Phase,
     world::{Action, World},
 };
-use crate::{model::Attachment, plan::is_pending};
+use crate::{model::Attachment, reconcile::is_pending};
 
 pub const TRUTHFUL: &str = "attached is true only after the driver said so for that UID";
 pub const HELD: &str = "a published disk is recorded on an attachment that holds our finalizer";

@@ -1,7 +1,7 @@
 use super::{Cluster, Disk, Kind, NODE, Stored, VOLUME, Watched, hold};
 use crate::{
     model::{Attachment, Event, Meta, fixtures},
-    plan::check::{DRIVER, Shared},
+    reconcile::check::{DRIVER, Shared},
 };
 
 /// What Kubernetes or an operator does. Attachments go by name, and all are of the one volume on the one node.

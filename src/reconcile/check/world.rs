@@ -11,7 +11,7 @@ use super::{
 use crate::{
     cache::News,
     model::{CallError, Code, Text},
-    plan::{Outcome, Request},
+    reconcile::{Outcome, Request},
 };
 
 #[derive(Clone, Hash)]

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     model::{Attachment, Change, Event, Meta, Text, fixtures},
-    plan::{
+    reconcile::{
         self, Outcome, Progress, Request, Step, Turn, Verdict, View,
         volume::{Use, may_release},
     },
@@ -91,7 +91,7 @@ impl Term {
         let (uid, attachment) = (attachment.meta.uid.clone(), attachment.clone());
         match self.jobs.get_mut(&uid) {
             Some(job) if job.vanished.is_none() => job.attachment = attachment,
-            None if plan::is_pending(&attachment, &DRIVER) => {
+            None if reconcile::is_pending(&attachment, &DRIVER) => {
                 let progress = Progress::default();
                 let job =
                     Job { attachment, phase: Phase::Ready, vanished: None, volume: None, progress, undo_failures: 0 };
@@ -160,7 +160,7 @@ impl Term {
                     listed: job.vanished.map_or(listed, |list| list == List::Ended),
                     others: cache,
                 };
-                let step = plan::next(&view, &job.progress);
+                let step = reconcile::next(&view, &job.progress);
                 let waits = match &step {
                     Step::Wait => job.vanished != Some(List::Unwanted),
                     Step::TakeTurn(turn) => job.progress.turn.is_none() && !self.is_free(turn, sabotage),

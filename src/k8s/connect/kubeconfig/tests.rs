@@ -1,4 +1,4 @@
-use crate::cluster::connect::{client, load};
+use crate::k8s::connect::{client, load};
 
 const SECRET: &str = "hunter2";
 

@@ -14,9 +14,9 @@ use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 
 use crate::{
-    cluster::{Api, Events, InFlight, Rate, connect},
     config::{self, ApiRate, Config, Exit},
     controller::Surroundings,
+    k8s::{Api, Events, InFlight, Rate, connect},
     telemetry::{self, Health, Metrics, Server},
 };
 

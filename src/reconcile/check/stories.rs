@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     model::{Attachment, Change, Volume, fixtures},
-    plan::{Outcome, Request},
+    reconcile::{Outcome, Request},
 };
 
 /// A state that the search must reach, or the story would not test what it is there for.
