@@ -14,6 +14,8 @@ mod list;
 mod objects;
 mod patch;
 mod rate;
+#[allow(dead_code, reason = "its callers are on their way")]
+pub mod slim;
 mod watch;
 pub mod wire;
 
