@@ -22,23 +22,9 @@ COPY <<'BUILD' /build.sh
 RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --locked --target "$TARGET" --bin csi-attacher
 BUILD
 
-# Built around empty sources, the dependencies make a layer that lasts until a manifest changes.
-COPY Cargo.toml Cargo.lock ./
-COPY tests/testbed/Cargo.toml tests/testbed/
-RUN <<'STUBS'
-set -e
-for stub in build.rs src/lib.rs src/bin/csi-attacher.rs benches/compare/main.rs tests/testbed/src/lib.rs; do
-  mkdir -p "$(dirname "$stub")"
-  echo 'fn main() {}' >"$stub"
-done
-STUBS
-RUN sh /build.sh
-
-COPY build.rs ./
-COPY proto proto
-COPY src src
-# Cargo goes by modification times, and the real sources are older than the stubs.
-RUN touch build.rs src/lib.rs src/bin/csi-attacher.rs && sh /build.sh && cp "target/$TARGET/release/csi-attacher" /
+# Cargo refuses a manifest if any of its targets is missing, so the whole repository comes in.
+COPY . .
+RUN sh /build.sh && cp "target/$TARGET/release/csi-attacher" /
 
 # No USER: like the Go attacher's image, this one runs as root unless told otherwise, since sockets are often root's.
 FROM scratch

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, kill_process};
-use serde_json::json;
+use serde_json::{Value, json};
 use testbed::{Process, Rights, Scene, Signal, free_port, http_get};
 use tokio::net::UdpSocket;
 
@@ -72,7 +72,7 @@ impl<'a> Root<'a> {
 }
 
 /// The path of `file` in `dir`, with the folders that lead to it created.
-fn place(dir: &Path, file: &str) -> Result<PathBuf> {
+fn place(dir: &Path, file: impl AsRef<Path>) -> Result<PathBuf> {
     let path = dir.join(file);
     fs::create_dir_all(path.parent().context("no parent")?)?;
     Ok(path)
@@ -155,19 +155,42 @@ fn the_image_holds_the_attacher_and_ca_roots_only() -> Result<()> {
     Ok(())
 }
 
-/// A new workspace member or declared target would otherwise break the image's build, and nothing else.
+/// Whether `.dockerignore` lets `file` into the build context. The last rule that matches decides.
+fn is_in_context(rules: &str, file: &Path) -> bool {
+    let mut verdicts = rules.lines().filter_map(|rule| {
+        let pattern = rule.trim_start_matches('!');
+        assert!(pattern == "*" || !pattern.contains(['*', '?', '[']), "this test cannot read the rule {rule}");
+        (pattern == "*" || file.starts_with(pattern)).then_some(rule.starts_with('!'))
+    });
+    verdicts.next_back().unwrap_or(true)
+}
+
+/// Cargo's view of the workspace in `dir`: its packages, and the source file of each target.
+fn workspace(dir: &Path) -> Result<String> {
+    let dir = dir.canonicalize()?;
+    let metadata = ["metadata", "--frozen", "--no-deps", "--format-version=1"];
+    let metadata = output(Command::new(env!("CARGO")).args(metadata).current_dir(&dir))?;
+    let packages = serde_json::from_str::<Value>(&metadata)?["packages"].to_string();
+    Ok(packages.replace(&*dir.to_string_lossy(), ""))
+}
+
 #[test]
-fn cargo_accepts_the_stubs_of_the_dependency_layer() -> Result<()> {
-    let dockerfile = repository::read("Dockerfile")?;
-    let (before, rest) = dockerfile.split_once("RUN <<'STUBS'\n").context("no stubs")?;
-    let (stubs, _) = rest.split_once("\nSTUBS\n").context("the stubs do not end")?;
-    let dir = tempfile::tempdir()?;
-    let copied = before.lines().filter(|line| line.starts_with("COPY ")).flat_map(str::split_whitespace);
-    for manifest in copied.filter(|word| word.contains("Cargo.")) {
-        fs::copy(repository::path(manifest), place(dir.path(), manifest)?)?;
+fn the_files_that_the_build_stage_copies_make_the_whole_workspace() -> Result<()> {
+    let (dockerfile, rules) = (repository::read("Dockerfile")?, repository::read(".dockerignore")?);
+    let copies = dockerfile.lines().filter_map(|line| line.strip_prefix("COPY "));
+    let sources = copies.filter(|copy| !copy.starts_with(['-', '<'])).filter_map(|copy| Some(copy.rsplit_once(' ')?.0));
+    let stage = tempfile::tempdir()?;
+    let mut pending = Vec::from_iter(sources.flat_map(str::split_whitespace).map(repository::path));
+    while let Some(path) = pending.pop() {
+        let file = path.strip_prefix(repository::path(""))?;
+        if path.is_dir() && !file.starts_with("target") {
+            pending.extend(fs::read_dir(&path)?.flatten().map(|entry| entry.path()));
+        } else if path.is_file() && is_in_context(&rules, file) {
+            fs::copy(&path, place(stage.path(), file)?)?;
+        }
     }
-    output(Command::new("sh").args(["-c", stubs]).current_dir(&dir))?;
-    let resolve = ["tree", "--frozen", "--edges=no-dev", "--depth=0"];
-    assert_contains(&output(Command::new(env!("CARGO")).args(resolve).current_dir(&dir))?, "csi-attacher");
+    assert_eq!(workspace(stage.path())?, workspace(&repository::path(""))?);
+    assert!(stage.path().join("Cargo.lock").exists() && stage.path().join("proto/csi.proto").exists());
+    assert!(!is_in_context(&rules, Path::new("target/debug/csi-attacher")));
     Ok(())
 }
