@@ -1,101 +1,86 @@
-//! The Lease object. It stays plain JSON, so that whatever others have put in it survives our updates.
+//! The election record in a Lease, and the annotation that names its writer.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
-use super::Settings;
+use super::{settings::Settings, term::Predecessor};
 
-/// Names the process that wrote the record, which the identity cannot: replicas may share a host name. The value
-/// repeats `renewTime`, because client-go leaves annotations in place when it writes a record of its own.
-const WRITER: &str = "external-attacher/writer";
+const WRITER_ANNOTATION: &str = "external-attacher/writer";
+const WRITER_VERSION: u32 = 2;
 
-#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
-#[serde(default)]
-pub(super) struct Lease {
-    pub(super) metadata: Map<String, Value>,
-    /// The election record.
-    pub(super) spec: Map<String, Value>,
+/// The process that wrote the record. The holder does not tell: replicas may share a host name, and a release clears it.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub(super) struct Writer {
+    pub(super) identity: String,
+    pub(super) process: String,
+    pub(super) liveness: Option<String>,
+    /// What a term of this process would have been told when it wrote.
+    pub(super) predecessor: Predecessor,
 }
 
-impl Lease {
-    /// A Lease that is yet to be created.
-    pub(super) fn named(name: &str) -> Self {
-        let mut lease = Self::default();
-        lease.metadata.insert("name".into(), name.into());
-        lease
-    }
-
-    pub(super) fn version(&self) -> Option<&str> {
-        self.metadata.get("resourceVersion")?.as_str()
-    }
-
-    pub(super) fn holder(&self) -> Option<&str> {
-        self.spec.get("holderIdentity")?.as_str().filter(|holder| !holder.is_empty())
-    }
-
-    pub(super) fn duration(&self) -> Duration {
-        Duration::from_secs(self.number("leaseDurationSeconds").unsigned_abs().into())
-    }
-
-    pub(super) fn is_signed_by(&self, identity: &str, process: u64) -> bool {
-        let writer = self.metadata.get("annotations").and_then(|annotations| annotations[WRITER].as_str());
-        self.holder() == Some(identity) && writer == Some(&self.signature(process))
-    }
-
-    /// Starts a new holder's record, which [`Self::renew`] completes.
-    pub(super) fn acquire(&mut self, wall: Timestamp) {
-        let transitions = if self.version().is_some() { self.number("leaseTransitions").saturating_add(1) } else { 0 };
-        self.set("leaseTransitions", transitions);
-        self.set("acquireTime", micro_time(wall));
-    }
-
-    pub(super) fn renew(&mut self, settings: &Settings, process: u64, wall: Timestamp) {
-        self.set("holderIdentity", settings.identity.as_str());
-        self.set("leaseDurationSeconds", advertised_seconds(settings));
-        self.set("renewTime", micro_time(wall));
-        self.tag("annotations", WRITER, &self.signature(process));
-        for (key, value) in &settings.labels {
-            self.tag("labels", key, value);
-        }
-    }
-
-    pub(super) fn release(&mut self, wall: Timestamp) {
-        self.set("holderIdentity", "");
-        self.set("leaseDurationSeconds", 1);
-        self.set("acquireTime", micro_time(wall));
-        self.set("renewTime", micro_time(wall));
-    }
-
-    fn signature(&self, process: u64) -> String {
-        format!("{process:016x} {}", self.spec.get("renewTime").and_then(Value::as_str).unwrap_or_default())
-    }
-
-    fn number(&self, field: &str) -> i32 {
-        self.spec.get(field).and_then(Value::as_i64).and_then(|number| number.try_into().ok()).unwrap_or(0)
-    }
-
-    fn set(&mut self, field: &str, value: impl Into<Value>) {
-        self.spec.insert(field.into(), value.into());
-    }
-
-    fn tag(&mut self, kind: &str, key: &str, value: &str) {
-        if let Value::Object(tags) = self.metadata.entry(kind).or_insert_with(|| Map::new().into()) {
-            tags.insert(key.into(), value.into());
-        }
-    }
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Annotation {
+    version: u32,
+    /// Ties it to one record, because client-go leaves annotations in place when it writes its own.
+    renew_time: Option<String>,
+    #[serde(flatten)]
+    writer: Writer,
 }
 
-/// The duration that others must wait. It is rounded up, and exceeds the renew deadline by a second or more, because
-/// client-go compares records in whole seconds and so overlooks a renewal in the same second as the one before.
-fn advertised_seconds(settings: &Settings) -> i32 {
-    let duration = settings.lease_duration.max(settings.renew_deadline + Duration::from_secs(1));
-    duration.as_nanos().div_ceil(1_000_000_000).try_into().unwrap_or(i32::MAX)
+pub(super) fn version(lease: &Lease) -> Option<&str> {
+    lease.metadata.resource_version.as_deref()
 }
 
-/// The one form that the API server accepts and returns: UTC with six decimals.
-fn micro_time(wall: Timestamp) -> String {
-    format!("{wall:.6}")
+pub(super) fn holder(lease: &Lease) -> Option<&str> {
+    lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+}
+
+pub(super) fn duration(lease: &Lease) -> Duration {
+    let seconds = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds);
+    Duration::from_secs(seconds.unwrap_or(0).unsigned_abs().into())
+}
+
+/// Version 1 of the annotation holds only a process ID, which proves nothing to another process, and so gives `None`.
+pub(super) fn writer(lease: &Lease) -> Option<Writer> {
+    let Annotation { version, renew_time: signed, writer } =
+        serde_json::from_str(lease.annotations().get(WRITER_ANNOTATION)?).ok()?;
+    let is_current = signed == renew_time(lease) && holder(lease).is_none_or(|holder| holder == writer.identity);
+    (version == WRITER_VERSION && is_current).then_some(writer)
+}
+
+/// Starts a new holder's record, which [`renew`] completes.
+pub(super) fn acquire(lease: &mut Lease, wall: Timestamp) {
+    let exists = version(lease).is_some();
+    let spec = lease.spec.get_or_insert_default();
+    spec.lease_transitions = Some(spec.lease_transitions.unwrap_or(0).saturating_add(exists.into()));
+    spec.acquire_time = Some(wall.into());
+}
+
+pub(super) fn renew(lease: &mut Lease, settings: &Settings, writer: Writer, wall: Timestamp) {
+    lease.labels_mut().extend(settings.labels.clone());
+    write(lease, &settings.identity, settings.advertised_seconds(), writer, wall);
+}
+
+pub(super) fn release(lease: &mut Lease, writer: Writer, wall: Timestamp) {
+    lease.spec.get_or_insert_default().acquire_time = Some(wall.into());
+    write(lease, "", 1, writer, wall);
+}
+
+fn write(lease: &mut Lease, holder: &str, seconds: i32, writer: Writer, wall: Timestamp) {
+    let spec = lease.spec.get_or_insert_default();
+    spec.holder_identity = Some(holder.into());
+    spec.lease_duration_seconds = Some(seconds);
+    spec.renew_time = Some(wall.into());
+    let annotation = Annotation { version: WRITER_VERSION, renew_time: renew_time(lease), writer };
+    lease.annotations_mut().insert(WRITER_ANNOTATION.into(), serde_json::to_string(&annotation).unwrap_or_default());
+}
+
+/// With the six decimals that the API server keeps.
+fn renew_time(lease: &Lease) -> Option<String> {
+    Some(format!("{:.6}", lease.spec.as_ref()?.renew_time.as_ref()?.0))
 }

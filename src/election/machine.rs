@@ -1,7 +1,8 @@
 //! The election's decisions, with no clock and no I/O.
 //!
 //! Safety rests on three rules. Every write is conditional on the version read. A leader counts its renew deadline
-//! from before it sent the write. Everyone else counts the Lease's duration from after they first read that write.
+//! from before it sent the write. Everyone else counts the Lease's duration from after they first read that write,
+//! unless they can prove that its writer has ended.
 
 #[cfg(test)]
 mod tests;
@@ -9,10 +10,23 @@ mod tests;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
 use tokio::time::Instant;
 use tracing::info;
 
-use super::{Settings, lease::Lease};
+use super::{
+    lease::{self, Writer},
+    settings::Settings,
+    term::Predecessor,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Priority {
+    Normal,
+    /// Leave a free Lease to the other replicas for two retry periods.
+    #[allow(dead_code, reason = "the sidecar is yet to tell when it is blind")]
+    Last,
+}
 
 /// What the process wants of the Lease.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -20,7 +34,7 @@ pub(super) enum Intent {
     /// Write nothing.
     Observe,
     /// Take it when it is free, and keep it.
-    Compete,
+    Compete(Priority),
     /// Give it up if it is ours.
     Release,
 }
@@ -29,22 +43,25 @@ pub(super) enum Intent {
 pub(super) enum Step {
     /// Read the Lease and report to [`Machine::read`].
     Read,
-    /// Update the Lease, or create it if it has no version, and report to [`Machine::wrote`].
-    Write(Lease),
+    /// Write the Lease and report to [`Machine::wrote`].
+    Write(Box<Lease>),
     /// Ask again at this time, or sooner if the intent or the Lease changes.
     Wait(Instant),
 }
 
-/// A request that was refused or not answered. A write may have taken effect all the same.
-#[derive(Debug)]
-pub(super) struct Failed;
+/// Who wrote a record.
+#[derive(Clone, Copy, PartialEq)]
+enum Author {
+    ThisProcess,
+    /// An earlier process of this pod, or nobody yet.
+    ThisPod,
+    Other,
+}
 
-/// The Lease as last seen.
-struct Sighting {
+struct ObservedLease {
     /// `None` if it does not exist.
     lease: Option<Lease>,
-    /// Whether this very process wrote its record and is the holder.
-    ours: bool,
+    author: Author,
     /// When nobody else can be leading any more, unless the record changes.
     free_at: Instant,
 }
@@ -52,32 +69,48 @@ struct Sighting {
 pub(super) struct Machine {
     settings: Settings,
     /// Tells this process from others with the same identity.
-    process: u64,
-    seen: Option<Sighting>,
+    process: String,
+    liveness: Option<String>,
+    intent: Intent,
+    observed: Option<ObservedLease>,
     /// The duration of the last Lease seen; `None` if there never was one.
     last_duration: Option<Duration>,
+    /// The last time at which another pod's record may have been the current one.
+    other_pod_until: Option<Instant>,
     read_at: Instant,
     /// Whether a read must succeed before the next write.
     in_doubt: bool,
-    /// When the latest write was sent, and whether it claimed the Lease or released it.
-    sent: Option<(Instant, Intent)>,
+    write_unanswered: bool,
     last_write_failed: bool,
-    /// When the latest claim that is known to have succeeded was sent; `None` unless we lead.
+    /// When the latest write that names us as the holder was sent; `None` if we have withdrawn since.
+    sent: Option<Instant>,
+    /// When the latest such write that is known to have succeeded was sent; `None` unless we lead.
     renewed: Option<Instant>,
 }
 
 impl Machine {
-    pub(super) fn new(settings: Settings, process: u64, now: Instant) -> Self {
+    pub(super) fn new(settings: Settings, process: u64, liveness: Option<String>, now: Instant) -> Self {
         Self {
             settings,
-            process,
-            seen: None,
+            process: format!("{process:016x}"),
+            liveness,
+            intent: Intent::Observe,
+            observed: None,
             last_duration: None,
+            other_pod_until: None,
             read_at: now,
             in_doubt: true,
-            sent: None,
+            write_unanswered: false,
             last_write_failed: false,
+            sent: None,
             renewed: None,
+        }
+    }
+
+    pub(super) fn set_intent(&mut self, intent: Intent) {
+        self.intent = intent;
+        if !matches!(intent, Intent::Compete(_)) {
+            (self.sent, self.renewed) = (None, None);
         }
     }
 
@@ -88,18 +121,25 @@ impl Machine {
 
     /// Whether the Lease names this process, or a write whose outcome is unknown may have made it so.
     pub(super) fn may_hold(&self) -> bool {
-        self.sent.is_some() || self.is_ours()
+        self.write_unanswered || self.is_ours()
+    }
+
+    /// Another pod stays the predecessor for a lease duration, so that a short term of ours does not hide it.
+    pub(super) fn predecessor(&self, now: Instant) -> Predecessor {
+        let recently = self.other_pod_until.is_some_and(|until| now < until + self.settings.lease_duration);
+        if recently || self.author() == Some(Author::Other) { Predecessor::OtherPod } else { Predecessor::SamePod }
     }
 
     /// The next step. `wall` only fills the Lease's timestamps, which nobody compares with a clock.
-    pub(super) fn next(&mut self, intent: Intent, now: Instant, wall: Timestamp) -> Step {
-        if intent != Intent::Compete || self.leads_until().is_some_and(|until| until <= now) {
+    pub(super) fn next(&mut self, now: Instant, wall: Timestamp) -> Step {
+        if self.leads_until().is_some_and(|until| until <= now) {
             self.renewed = None;
         }
-        let write_at = self.write_at(intent, now);
+        let write_at = self.write_at(now);
         if write_at.is_some_and(|at| at <= now) {
-            self.sent = Some((now, intent));
-            Step::Write(self.draft(intent, wall))
+            self.sent = (self.intent != Intent::Release).then_some(now);
+            self.write_unanswered = true;
+            Step::Write(Box::new(self.draft(now, wall)))
         } else if self.read_at <= now {
             Step::Read
         } else {
@@ -107,96 +147,122 @@ impl Machine {
         }
     }
 
-    pub(super) fn read(&mut self, reply: Result<Option<Lease>, Failed>, now: Instant) {
-        match reply {
-            Ok(lease) => {
-                let signed = |lease: &Lease| lease.is_signed_by(&self.settings.identity, self.process);
-                let ours = lease.as_ref().is_some_and(signed);
-                self.sent = None;
-                self.observe(lease, ours, now);
+    /// `has_ended` is asked about the liveness token of a holder that has our identity.
+    pub(super) fn read<E>(&mut self, reply: Result<Option<Lease>, E>, now: Instant, has_ended: impl Fn(&str) -> bool) {
+        let Ok(lease) = reply else { return self.doubt(now + self.pause()) };
+        let (holder, writer) = (lease.as_ref().and_then(lease::holder), lease.as_ref().and_then(lease::writer));
+        let namesake = writer.as_ref().filter(|_| holder == Some(&self.settings.identity));
+        let holder_ended = namesake.and_then(|writer| writer.liveness.as_deref()).is_some_and(has_ended);
+        let author = self.author_of(lease.as_ref(), writer);
+        if let Some(holder) = holder
+            && author != Author::ThisProcess
+            && self.lease().and_then(lease::holder) != Some(holder)
+        {
+            match holder_ended {
+                true => info!(holder, "The process that holds the Lease has ended"),
+                false => info!(holder, "Another process holds the Lease"),
             }
-            Err(Failed) => self.doubt(now + self.pause()),
         }
+        let expiry = if holder_ended { Duration::ZERO } else { self.time_to_expiry(lease.as_ref()) };
+        self.observe(ObservedLease { lease, author, free_at: now + expiry }, now);
     }
 
-    pub(super) fn wrote(&mut self, reply: Result<Lease, Failed>, now: Instant) {
-        let failed = reply.is_err();
-        match reply {
-            Ok(lease) => {
-                self.renewed = self.sent.take().filter(|(_, intent)| *intent == Intent::Compete).map(|(at, _)| at);
-                self.observe(Some(lease), self.renewed.is_some(), now);
-            }
-            // One failure is most likely a conflict, which a read resolves. A run of them must not spin.
-            Err(Failed) => self.doubt(if self.last_write_failed { now + self.pause() } else { now }),
-        }
-        self.last_write_failed = failed;
+    pub(super) fn wrote<E>(&mut self, reply: Result<Lease, E>, now: Instant) {
+        let failed_before = std::mem::replace(&mut self.last_write_failed, reply.is_err());
+        // One failure is most likely a conflict, which a read resolves. A run of them must not spin.
+        let Ok(lease) = reply else { return self.doubt(if failed_before { now + self.pause() } else { now }) };
+        self.renewed = self.sent;
+        let free_at = now + self.time_to_expiry(Some(&lease));
+        self.observe(ObservedLease { lease: Some(lease), author: Author::ThisProcess, free_at }, now);
     }
 
     /// The watch has reported this version. Its events may be old, so they only prompt a read.
     pub(super) fn notified(&mut self, version: &str, now: Instant) {
-        if self.lease().and_then(Lease::version) != Some(version) {
+        if self.lease().and_then(lease::version) != Some(version) {
             self.doubt(now);
         }
     }
 
-    fn write_at(&self, intent: Intent, now: Instant) -> Option<Instant> {
-        let seen = self.seen.as_ref().filter(|_| !self.in_doubt)?;
-        match (intent, self.renewed) {
+    fn write_at(&self, now: Instant) -> Option<Instant> {
+        let free_at = self.observed.as_ref().filter(|_| !self.in_doubt)?.free_at;
+        let Settings { retry_period, renew_deadline, .. } = self.settings;
+        match (self.intent, self.renewed) {
             (Intent::Observe, _) => None,
-            (Intent::Release, _) => seen.ours.then_some(now),
-            (Intent::Compete, Some(renewed)) if seen.ours => {
-                Some(renewed + self.settings.retry_period.min(self.settings.renew_deadline / 2))
-            }
+            (Intent::Release, _) => self.is_ours().then_some(now),
+            (Intent::Compete(_), Some(at)) if self.is_ours() => Some(at + retry_period.min(renew_deadline / 2)),
             // The Lease was deleted under us. Put it back before a replica that never saw it takes it for new.
-            (Intent::Compete, Some(_)) => Some(now),
-            (Intent::Compete, None) => Some(if seen.ours { now } else { seen.free_at }),
+            (Intent::Compete(_), Some(_)) => Some(now),
+            (Intent::Compete(Priority::Normal), None) => Some(if self.is_ours() { now } else { free_at }),
+            // A reply was lost, but we have not withdrawn.
+            (Intent::Compete(Priority::Last), None) if self.is_ours() && self.sent.is_some() => Some(now),
+            (Intent::Compete(Priority::Last), None) => Some(free_at + 2 * retry_period),
         }
     }
 
-    fn draft(&self, intent: Intent, wall: Timestamp) -> Lease {
-        let mut lease = self.lease().cloned().unwrap_or_else(|| Lease::named(&self.settings.lease_name));
-        if intent == Intent::Release {
-            lease.release(wall);
+    fn draft(&self, now: Instant, wall: Timestamp) -> Lease {
+        let mut lease = self.lease().cloned().unwrap_or_default();
+        lease.metadata.name = Some(self.settings.lease_name.clone());
+        let writer = Writer {
+            identity: self.settings.identity.clone(),
+            process: self.process.clone(),
+            liveness: self.liveness.clone(),
+            predecessor: self.predecessor(now),
+        };
+        if self.intent == Intent::Release {
+            lease::release(&mut lease, writer, wall);
             return lease;
         }
         if !self.is_ours() {
-            lease.acquire(wall);
+            lease::acquire(&mut lease, wall);
         }
-        lease.renew(&self.settings, self.process, wall);
+        lease::renew(&mut lease, &self.settings, writer, wall);
         lease
     }
 
-    fn observe(&mut self, lease: Option<Lease>, ours: bool, now: Instant) {
-        let holder = lease.as_ref().and_then(Lease::holder);
-        if let Some(holder) = holder
-            && !ours
-            && self.lease().and_then(Lease::holder) != Some(holder)
-        {
-            info!(holder, "Another process holds the Lease");
-        }
-        let unchanged = self.seen.as_ref().filter(|seen| match (&seen.lease, &lease) {
-            (Some(old), Some(new)) => old.spec == new.spec,
-            // After a failed request or a watch event, it may have come back and gone again.
-            (None, None) => !self.in_doubt,
-            _ => false,
-        });
-        let (ours, free_at) = match unchanged {
-            Some(seen) => (ours || seen.ours, seen.free_at),
-            None => (ours, now + self.time_to_expiry(lease.as_ref())),
+    fn author_of(&self, lease: Option<&Lease>, writer: Option<Writer>) -> Author {
+        let identity = self.settings.identity.as_str();
+        let this_pod = match (lease, writer) {
+            (_, Some(writer)) if writer.process == self.process => return Author::ThisProcess,
+            (None, _) => self.last_duration.is_none() || self.renewed.is_some(),
+            // Whoever writes while we run is in another pod, whatever its host name.
+            _ if self.observed.is_some() => false,
+            (_, Some(writer)) => writer.identity == identity && writer.predecessor == Predecessor::SamePod,
+            (Some(lease), None) => lease::holder(lease) == Some(identity),
         };
-        if lease.is_some() && !ours {
+        if this_pod { Author::ThisPod } else { Author::Other }
+    }
+
+    fn observe(&mut self, mut new: ObservedLease, now: Instant) {
+        if let Some(old) = &self.observed {
+            let unchanged = match (&old.lease, &new.lease) {
+                (Some(old), Some(new)) => old.spec == new.spec,
+                // After a failed request or a watch event, it may have come back and gone again.
+                (None, None) => !self.in_doubt,
+                _ => false,
+            };
+            if unchanged && new.author != Author::ThisProcess {
+                new.author = old.author;
+            }
+            if unchanged {
+                new.free_at = new.free_at.min(old.free_at);
+            }
+            if old.author == Author::Other {
+                self.other_pod_until = Some(now);
+            }
+        }
+        self.last_duration = new.lease.as_ref().map(lease::duration).or(self.last_duration);
+        self.observed = Some(new);
+        if self.lease().is_some() && !self.is_ours() {
             self.renewed = None;
         }
-        self.last_duration = lease.as_ref().map(Lease::duration).or(self.last_duration);
-        self.seen = Some(Sighting { lease, ours, free_at });
-        self.in_doubt = false;
+        (self.in_doubt, self.write_unanswered) = (false, false);
         self.read_at = now + self.settings.retry_period;
     }
 
     /// How long a record that has just changed must stay unchanged before we may take the Lease.
     fn time_to_expiry(&self, lease: Option<&Lease>) -> Duration {
         let duration = match (lease, self.last_duration) {
-            (Some(lease), _) if lease.holder().is_some() => lease.duration(),
+            (Some(lease), _) if lease::holder(lease).is_some() => lease::duration(lease),
             // Deleted: its holder does not know yet, and may have renewed it a moment before.
             (None, Some(duration)) => duration.max(self.settings.lease_duration),
             _ => return Duration::ZERO,
@@ -206,8 +272,7 @@ impl Machine {
     }
 
     fn doubt(&mut self, read_at: Instant) {
-        self.in_doubt = true;
-        self.read_at = read_at;
+        (self.in_doubt, self.read_at) = (true, read_at);
     }
 
     /// The wait after a failure. A leader has a deadline to meet.
@@ -216,10 +281,15 @@ impl Machine {
     }
 
     fn lease(&self) -> Option<&Lease> {
-        self.seen.as_ref()?.lease.as_ref()
+        self.observed.as_ref()?.lease.as_ref()
     }
 
+    fn author(&self) -> Option<Author> {
+        self.observed.as_ref().map(|observed| observed.author)
+    }
+
+    /// Whether this very process is the holder.
     fn is_ours(&self) -> bool {
-        self.seen.as_ref().is_some_and(|seen| seen.ours)
+        self.author() == Some(Author::ThisProcess) && self.lease().and_then(lease::holder).is_some()
     }
 }

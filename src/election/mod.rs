@@ -1,137 +1,178 @@
 //! Leader election on a Lease that replicas built on client-go may share.
 //!
-//! [`machine`] decides, [`api`] speaks to the API server, and [`term`] tells the workers. The loop here joins them.
+//! [`machine`] decides, [`Leases`] does the I/O, and [`term`] tells the workers. The loop here joins them.
 
-mod api;
 mod lease;
 mod machine;
+mod settings;
 #[cfg(test)]
 mod simulation;
 mod term;
+#[cfg(test)]
+mod tests;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{cell::RefCell, collections::BTreeMap, convert::Infallible, pin::pin, rc::Rc, time::Duration};
 
-use jiff::Timestamp;
+use futures::StreamExt;
 use tokio::{
-    sync::watch,
-    task::JoinSet,
-    time::{Instant, sleep_until, timeout},
+    sync::Notify,
+    time::{Instant, sleep_until, timeout, timeout_at},
 };
-use tracing::warn;
+use tracing::{debug, warn};
 
-use api::Api;
+use crate::{
+    k8s::leases::{LeaseError, Leases},
+    model::Clock,
+};
+pub(crate) use machine::Priority;
 use machine::{Intent, Machine, Step};
-use term::Office;
-pub(crate) use term::{Leadership, Term};
+pub(crate) use settings::Settings;
+#[allow(unused_imports, reason = "the controller is yet to ask for a term's predecessor")]
+pub(crate) use term::{Leadership, Predecessor, Term};
 
 /// How long [`Election::withdraw`] waits for the release.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// The Lease to compete for, and the pace.
-#[derive(Clone, Debug)]
-pub(crate) struct Settings {
-    pub(crate) namespace: String,
-    pub(crate) lease_name: String,
-    pub(crate) identity: String,
-    pub(crate) lease_duration: Duration,
-    pub(crate) renew_deadline: Duration,
-    pub(crate) retry_period: Duration,
-    pub(crate) labels: BTreeMap<String, String>,
+/// What becomes of the Lease when its holder withdraws.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Withdrawal {
+    Release,
+    Expire,
 }
 
-/// This replica's part in the election. Dropping it ends the term and lets the Lease expire.
-pub(crate) struct Election {
-    intent: watch::Sender<Intent>,
-    office: Office,
-    may_hold: watch::Receiver<bool>,
-    _tasks: JoinSet<()>,
+/// This replica's part in the election.
+pub(crate) struct Election(Rc<Shared>);
+
+struct Shared {
+    machine: RefCell<Machine>,
+    leadership: Leadership,
+    intent_changed: Notify,
+    released: Notify,
 }
 
 impl Election {
-    /// Starts to observe the Lease, so that its expiry is already being timed when [`Self::compete`] is called.
-    pub(crate) fn start(client: kube::Client, settings: Settings) -> Self {
-        let api = Api::new(client, &settings);
-        let office = Office::new(&settings);
-        let intent = watch::Sender::new(Intent::Observe);
-        let (may_hold_sender, may_hold) = watch::channel(false);
-        let (version_sender, version) = watch::channel(String::new());
-        let candidate = Candidate {
-            machine: Machine::new(settings, fastrand::u64(..), Instant::now()),
-            api: api.clone(),
-            office: office.clone(),
-            intent: intent.subscribe(),
-            version,
-            may_hold: may_hold_sender,
-        };
-        let mut tasks = JoinSet::new();
-        tasks.spawn(api.follow(version_sender));
-        tasks.spawn(candidate.run());
-        Self { intent, office, may_hold, _tasks: tasks }
+    /// The future is the election's loop: nothing happens unless it is polled, and dropping it ends the term. It observes
+    /// the Lease from the start, so that the expiry is already being timed when [`Self::compete`] is called.
+    pub(crate) fn new<L: Leases>(
+        leases: L,
+        settings: Settings,
+        clock: Clock,
+    ) -> (Self, impl Future<Output = Infallible> + use<L>) {
+        let machine = Machine::new(settings.clone(), fastrand::u64(..), leases.liveness_token(), Instant::now());
+        let shared = Rc::new(Shared {
+            machine: RefCell::new(machine),
+            leadership: Leadership::new(&settings),
+            intent_changed: Notify::new(),
+            released: Notify::new(),
+        });
+        (Self(shared.clone()), Candidate { shared, leases, settings, clock, warned: RefCell::default() }.run())
     }
 
-    /// Takes the Lease whenever it is free, until [`Self::withdraw`].
-    pub(crate) fn compete(&self) {
-        self.intent.send_replace(Intent::Compete);
+    /// Takes the Lease whenever it is free, until [`Self::withdraw`]. A leader keeps it at either priority.
+    pub(crate) fn compete(&self, priority: Priority) {
+        self.set_intent(Intent::Compete(priority));
     }
 
-    /// Ends the term at once and stops competing. The Lease is released, or else left to expire.
-    pub(crate) async fn withdraw(&self, release: bool) {
-        self.intent.send_replace(if release { Intent::Release } else { Intent::Observe });
-        self.office.vacate();
-        if release && timeout(RELEASE_TIMEOUT, self.may_hold.clone().wait_for(|held| !held)).await.is_err() {
+    /// Ends the term at once and stops competing. A release is awaited, so the loop must be polled meanwhile.
+    pub(crate) async fn withdraw(&self, withdrawal: Withdrawal) {
+        self.0.leadership.resign();
+        if withdrawal == Withdrawal::Expire {
+            return self.set_intent(Intent::Observe);
+        }
+        self.set_intent(Intent::Release);
+        let may_hold = self.0.machine.borrow().may_hold();
+        if may_hold && timeout(RELEASE_TIMEOUT, self.0.released.notified()).await.is_err() {
             warn!("Could not release the Lease in time; another replica may have to wait for it to expire");
         }
     }
 
     pub(crate) fn leadership(&self) -> Leadership {
-        self.office.leadership()
+        self.0.leadership.clone()
+    }
+
+    fn set_intent(&self, intent: Intent) {
+        self.0.machine.borrow_mut().set_intent(intent);
+        self.0.intent_changed.notify_one();
     }
 }
 
-impl Drop for Election {
-    fn drop(&mut self) {
-        self.office.vacate();
-    }
+/// Performs the machine's steps, one at a time.
+struct Candidate<L> {
+    shared: Rc<Shared>,
+    leases: L,
+    settings: Settings,
+    clock: Clock,
+    /// The last failure of each verb, which is not warned of again until that verb has succeeded.
+    warned: RefCell<BTreeMap<&'static str, LeaseError>>,
 }
 
-/// The loop that performs the machine's steps, one at a time.
-struct Candidate {
-    machine: Machine,
-    api: Api,
-    office: Office,
-    intent: watch::Receiver<Intent>,
-    /// The Lease's latest `resourceVersion` according to the watch.
-    version: watch::Receiver<String>,
-    may_hold: watch::Sender<bool>,
-}
-
-impl Candidate {
-    async fn run(mut self) {
+impl<L: Leases> Candidate<L> {
+    async fn run(self) -> Infallible {
+        let machine = &self.shared.machine;
+        let mut versions = pin!(self.leases.versions().fuse());
         loop {
             match self.decide() {
                 Step::Read => {
-                    let reply = self.api.read().await;
-                    self.machine.read(reply, Instant::now());
+                    let reply = self.request("get", self.leases.get()).await;
+                    machine.borrow_mut().read(reply, Instant::now(), |token| self.leases.has_ended(token));
                 }
                 Step::Write(lease) => {
-                    let reply = self.api.write(&lease).await;
-                    self.machine.wrote(reply, Instant::now());
+                    let verb = if lease::version(&lease).is_some() { "update" } else { "create" };
+                    let reply = self.request(verb, self.leases.write(&lease)).await;
+                    machine.borrow_mut().wrote(reply, Instant::now());
                 }
                 Step::Wait(until) => tokio::select! {
+                    biased;
+                    () = self.shared.intent_changed.notified() => {}
                     () = sleep_until(until) => {}
-                    Ok(()) = self.intent.changed() => {}
-                    Ok(()) = self.version.changed() => self.machine.notified(&self.version.borrow(), Instant::now()),
+                    Some(version) = versions.next() => if let Ok(version) = self.report("watch", version) {
+                        machine.borrow_mut().notified(&version, Instant::now());
+                    },
                 },
             }
         }
     }
 
-    fn decide(&mut self) -> Step {
-        // The borrow keeps `withdraw` out until the outcome is published, so no term begins behind its back.
-        let intent = self.intent.borrow_and_update();
-        let step = self.machine.next(*intent, Instant::now(), Timestamp::now());
-        self.office.hold_until(self.machine.leads_until());
-        self.may_hold.send_replace(self.machine.may_hold());
+    fn decide(&self) -> Step {
+        let (mut machine, now) = (self.shared.machine.borrow_mut(), Instant::now());
+        let step = machine.next(now, (self.clock)());
+        self.shared.leadership.hold_until(machine.leads_until(), machine.predecessor(now));
+        if !machine.may_hold() {
+            self.shared.released.notify_waiters();
+        }
         step
+    }
+
+    /// No request outlasts the term, so that a leader always steps down on time.
+    async fn request<T>(
+        &self,
+        verb: &'static str,
+        request: impl Future<Output = Result<T, LeaseError>>,
+    ) -> Result<T, LeaseError> {
+        let limit = Instant::now() + self.settings.request_timeout();
+        let limit = self.shared.machine.borrow().leads_until().map_or(limit, |until| until.min(limit));
+        self.report(verb, timeout_at(limit, request).await.unwrap_or(Err(LeaseError::Timeout)))
+    }
+
+    fn report<T>(&self, verb: &'static str, reply: Result<T, LeaseError>) -> Result<T, LeaseError> {
+        let Err(error) = &reply else {
+            self.warned.borrow_mut().remove(verb);
+            return reply;
+        };
+        let lease = format!("{}/{}", self.settings.namespace, self.settings.lease_name);
+        let is_conflict = matches!(error, LeaseError::Refused { code: 409, .. });
+        if is_conflict || self.warned.borrow_mut().insert(verb, error.clone()).as_ref() == Some(error) {
+            debug!(lease, err = %error, "Cannot {verb} leases.coordination.k8s.io");
+        } else {
+            warn!(lease, err = %error, "Cannot {verb} leases.coordination.k8s.io");
+        }
+        reply
+    }
+}
+
+impl<L> Drop for Candidate<L> {
+    /// This runs before `leases` is dropped, so the term has ended by the time that others can prove us gone.
+    fn drop(&mut self) {
+        self.shared.leadership.resign();
     }
 }

@@ -7,16 +7,18 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
 use tokio::time::Instant;
 
 use super::{
-    Settings,
-    lease::Lease,
-    machine::{Failed, Intent, Machine, Step},
+    Settings, lease,
+    machine::{Intent, Machine, Priority, Step},
 };
 use client_go::ClientGo;
 
 pub(super) const SECOND: Duration = Duration::from_secs(1);
+pub(super) const COMPETE: Intent = Intent::Compete(Priority::Normal);
+pub(super) const COMPETE_LAST: Intent = Intent::Compete(Priority::Last);
 const TICK: Duration = Duration::from_millis(100);
 const STORM: Duration = Duration::from_secs(400);
 
@@ -32,6 +34,9 @@ pub(super) fn settings(identity: &str) -> Settings {
     }
 }
 
+#[derive(Debug)]
+pub(super) struct Failed;
+
 /// The API server's rule: a write must carry the stored version, or none if nothing is stored.
 #[derive(Default)]
 pub(super) struct Store {
@@ -41,11 +46,11 @@ pub(super) struct Store {
 
 impl Store {
     pub(super) fn write(&mut self, mut lease: Lease) -> Result<Lease, Failed> {
-        if self.lease.as_ref().and_then(Lease::version) != lease.version() {
+        if self.lease.as_ref().and_then(lease::version) != lease::version(&lease) {
             return Err(Failed);
         }
         self.writes += 1;
-        lease.metadata.insert("resourceVersion".into(), self.writes.to_string().into());
+        lease.metadata.resource_version = Some(self.writes.to_string());
         Ok(self.lease.insert(lease).clone())
     }
 }
@@ -53,8 +58,9 @@ impl Store {
 type Reply = Result<Option<Lease>, Failed>;
 
 enum Elector {
-    Ours(Box<Machine>, Intent),
-    Go(ClientGo),
+    /// With its liveness token.
+    Ours(Box<Machine>, String),
+    Go(Box<ClientGo>),
 }
 
 /// A request on its way. It may take effect after its sender has given up, or never.
@@ -72,6 +78,8 @@ struct Replica {
     wall_origin: Timestamp,
     waiting: bool,
     cut_off_until: Duration,
+    /// The liveness tokens of its earlier processes.
+    ended: Vec<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -100,13 +108,14 @@ impl World {
         let replicas = (0..3)
             .map(|index| Replica {
                 elector: match index {
-                    0 if scenario.with_client_go => Elector::Go(ClientGo::new(origin)),
+                    0 if scenario.with_client_go => Elector::Go(Box::new(ClientGo::new(origin))),
                     _ => Self::start(&mut rng, origin),
                 },
                 clock_rate: 1.0 + scenario.skew * (2.0 * rng.f64() - 1.0),
                 wall_origin: Timestamp::UNIX_EPOCH + rng.u32(..) * SECOND,
                 waiting: false,
                 cut_off_until: Duration::ZERO,
+                ended: Vec::new(),
             })
             .collect();
         Self {
@@ -123,7 +132,10 @@ impl World {
 
     /// All of our replicas have the same identity.
     fn start(rng: &mut Rng, now: Instant) -> Elector {
-        Elector::Ours(Box::new(Machine::new(settings("twin"), rng.u64(..), now)), Intent::Compete)
+        let process = rng.u64(..);
+        let mut machine = Machine::new(settings("twin"), process, Some(process.to_string()), now);
+        machine.set_intent(COMPETE);
+        Elector::Ours(Box::new(machine), process.to_string())
     }
 
     fn now(&self, replica: usize) -> Instant {
@@ -153,7 +165,7 @@ impl World {
 
     fn leads(&self, replica: usize) -> bool {
         let until = match &self.replicas[replica].elector {
-            Elector::Ours(machine, intent) => machine.leads_until().filter(|_| *intent == Intent::Compete),
+            Elector::Ours(machine, _) => machine.leads_until(),
             Elector::Go(go) => go.leads_until,
         };
         until.is_some_and(|until| self.now(replica) < until)
@@ -166,12 +178,13 @@ impl World {
         if cut_off && self.time > 30 * SECOND {
             replica.cut_off_until = self.time + self.rng.u32(..30) * SECOND;
         }
-        let Elector::Ours(machine, intent) = &mut replica.elector else { return };
+        let Elector::Ours(machine, token) = &mut replica.elector else { return };
         if self.time >= STORM {
-            *intent = Intent::Compete;
+            machine.set_intent(COMPETE);
         } else if rethink {
-            *intent = [Intent::Observe, Intent::Release, Intent::Compete, Intent::Compete][self.rng.usize(..4)];
+            machine.set_intent([Intent::Observe, Intent::Release, COMPETE, COMPETE, COMPETE_LAST][self.rng.usize(..5)]);
         } else if crash && !self.scenario.deletions {
+            replica.ended.push(token.clone());
             (replica.elector, replica.waiting) = (Self::start(&mut self.rng, now), false);
             self.flights.iter_mut().filter(|flight| flight.replica == index).for_each(|flight| flight.returns = None);
         } else if event && !replica.waiting {
@@ -187,13 +200,13 @@ impl World {
         }
         let wall = replica.wall_origin + (now - self.origin);
         let step = match &mut replica.elector {
-            Elector::Ours(machine, intent) => machine.next(*intent, now, wall),
+            Elector::Ours(machine, _) => machine.next(now, wall),
             Elector::Go(go) => go.next(now, wall),
         };
         let write = match step {
             Step::Wait(_) => return,
             Step::Read => None,
-            Step::Write(lease) => Some(lease),
+            Step::Write(lease) => Some(*lease),
         };
         replica.waiting = true;
         let (there, back) = match self.rng.u8(..20) {
@@ -228,7 +241,9 @@ impl World {
                 let replica = &mut self.replicas[flight.replica];
                 replica.waiting = false;
                 match (&mut replica.elector, flight.write) {
-                    (Elector::Ours(machine, _), None) => machine.read(flight.reply, now),
+                    (Elector::Ours(machine, _), None) => {
+                        machine.read(flight.reply, now, |token| replica.ended.iter().any(|ended| ended == token))
+                    }
                     (Elector::Ours(machine, _), Some(_)) => machine.wrote(flight.reply.map(Option::unwrap), now),
                     (Elector::Go(go), write) => go.answered(write.is_some(), flight.reply, now),
                 }

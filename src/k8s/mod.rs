@@ -10,6 +10,7 @@ pub mod convert;
 mod error;
 mod events;
 mod in_flight;
+pub mod leases;
 mod list;
 mod objects;
 mod patch;
@@ -19,7 +20,7 @@ pub mod slim;
 mod watch;
 pub mod wire;
 
-pub use api::{Api, Selection, escape};
+pub use api::{Api, Selection};
 pub use error::ApiError;
 pub use events::Events;
 pub use in_flight::InFlight;

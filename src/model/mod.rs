@@ -21,6 +21,9 @@ pub use volume::{AccessModes, Profile, SecretRef, Spec, Volume};
 /// Immutable text that objects, indexes and requests share without copying.
 pub type Text = Arc<str>;
 
+/// The time of day, which a simulation can replace. It only fills timestamps; durations come from tokio's clock.
+pub type Clock = std::rc::Rc<dyn Fn() -> jiff::Timestamp>;
+
 /// The values of a Secret, as a driver receives them.
 pub type Secrets = Sensitive<BTreeMap<String, String>>;
 

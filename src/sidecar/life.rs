@@ -1,8 +1,8 @@
 //! The life cycle: connect to the driver, stand by, lead, and go back a step when the Lease or the driver is lost.
 
-use std::time::Duration;
+use std::{convert::Infallible, rc::Rc, time::Duration};
 
-use tokio::time::sleep;
+use tokio::{task::JoinSet, time::sleep};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
@@ -10,7 +10,8 @@ use super::driver;
 use crate::{
     controller::{Controller, Ending, Surroundings},
     csi,
-    election::{self, Election, Term},
+    election::{self, Election, Priority, Term, Withdrawal},
+    k8s::leases::KubeLeases,
     model::{Driver, names},
 };
 
@@ -28,7 +29,9 @@ pub async fn live(around: &Surroundings, leases: Option<&kube::Client>, shutdown
         if let Some(election) = &replica.election {
             // While the driver may still be busy with our calls, a successor had better wait for the Lease to expire.
             let wanted = around.config.release_lease_on_exit || !shutdown.is_cancelled();
-            election.withdraw(wanted && ending == Ending::Clean).await;
+            election
+                .withdraw(if wanted && ending == Ending::Clean { Withdrawal::Release } else { Withdrawal::Expire })
+                .await;
         }
         if shutdown.is_cancelled() {
             return;
@@ -59,10 +62,12 @@ fn set_connected(around: &Surroundings, connected: bool) {
 struct Replica {
     controller: Controller,
     election: Option<Election>,
+    _election_loop: JoinSet<Infallible>,
 }
 
 impl Replica {
     fn new(driver: Driver, around: &Surroundings, leases: Option<&kube::Client>) -> Self {
+        let mut election_loop = JoinSet::new();
         let election = leases.zip(around.config.leader_election.clone()).map(|(client, given)| {
             let settings = election::Settings {
                 namespace: given.namespace,
@@ -73,13 +78,15 @@ impl Replica {
                 retry_period: given.retry_period,
                 labels: given.labels,
             };
-            let election = Election::start(client.clone(), settings);
+            let leases = KubeLeases::new(client.clone(), &settings.namespace, &settings.lease_name);
+            let (election, run) = Election::new(leases, settings, Rc::new(jiff::Timestamp::now));
+            election_loop.spawn_local(run);
             let leadership = election.leadership();
             around.health.set_election_check(move || leadership.check());
             around.metrics.set_leader(false);
             election
         });
-        Self { controller: Controller::new(driver, around.clone()), election }
+        Self { controller: Controller::new(driver, around.clone()), election, _election_loop: election_loop }
     }
 
     /// Leads whenever it may, until the driver is lost, calls are abandoned or the process is to stop.
@@ -93,8 +100,8 @@ impl Replica {
         let Some(election) = &self.election else {
             return self.controller.lead(csi, &Term::endless(), stop()).await;
         };
-        election.compete();
-        let mut leadership = election.leadership();
+        election.compete(Priority::Normal);
+        let leadership = election.leadership();
         loop {
             let term = tokio::select! {
                 biased;

@@ -82,7 +82,7 @@ async fn serve(config: Config, in_flight: InFlight) -> anyhow::Result<()> {
     config.warnings.iter().for_each(|warning| warn!("{warning}"));
 
     let around = Surroundings { config: Arc::new(config), events: Events::start(api.clone()), api, metrics, health };
-    life::live(&around, leases.as_ref(), &shutdown).await;
+    tokio::task::LocalSet::new().run_until(life::live(&around, leases.as_ref(), &shutdown)).await;
     info!("Stopped");
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Leader election. Replicas share this machine's host name unless a test says otherwise, which is the harder case.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -26,6 +26,7 @@ const LONG: [&str; 4] = [
     "--leader-election-retry-period=2m",
 ];
 const OFTEN: &str = "--leader-election-retry-period=250ms";
+const WRITER: &str = "external-attacher/writer";
 const A_WHILE: Duration = Duration::from_secs(2);
 
 /// Attaches a new volume and returns the process that did it.
@@ -147,13 +148,38 @@ async fn a_leader_without_its_driver_releases_the_lease_and_competes_again_later
 }
 
 #[tokio::test]
-async fn a_killed_leaders_lease_is_waited_out_even_by_its_namesake() -> Result<()> {
-    let (scene, leader, proxy) = led(&SHORT).await?;
+async fn a_restarted_leader_takes_its_lease_back_at_once() -> Result<()> {
+    let (scene, leader, _proxy) = led(&LONG).await?;
     leader.kill();
-    let successor = scene.start(&SHORT)?;
+    leader.exited().await?;
+    let restarted = scene.start(&LONG)?;
+    assert_eq!(attacher_of(&scene, "after").await?, Some(restarted.pid()));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_paused_leader_keeps_its_lease_from_a_namesake_until_it_is_killed() -> Result<()> {
+    let (scene, leader, _proxy) = led(&LONG).await?;
+    leader.signal(Signal::STOP)?;
+    let namesake = standby(&scene, &[&LONG[..], &[OFTEN]].concat()).await?;
+    stays("the namesake stands by", A_WHILE, async || Ok(!namesake.log().contains("Became the leader"))).await?;
+    leader.kill();
+    assert_eq!(attacher_of(&scene, "after").await?, Some(namesake.pid()));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_killed_namesake_from_another_network_namespace_is_waited_out() -> Result<()> {
+    let (scene, leader, _proxy) = led(&SHORT).await?;
+    leader.kill();
+    leader.exited().await?;
+    let metadata = scene.lease().get().await?["metadata"].take();
+    let elsewhere = metadata["annotations"][WRITER].as_str().unwrap_or_default().replace("net:[", "net:[1");
+    let patch = json!({ "metadata": { "annotations": { WRITER: elsewhere } } });
+    scene.lease().patch(patch).await?;
+    let (started, successor) = (Instant::now(), standby(&scene, &SHORT).await?);
     assert_eq!(attacher_of(&scene, "after").await?, Some(successor.pid()));
-    let renewal = proxy.requests().into_iter().rfind(|request| request.is_about("leases") && request.is_write());
-    assert!(scene.driver.publishes()[1].at > renewal.unwrap().at + Duration::from_secs(4));
+    assert!(scene.driver.publishes()[1].at > started + Duration::from_secs(4));
     Ok(())
 }
 

@@ -1,7 +1,11 @@
 use serde_json::{Value, json};
 
-use super::{Intent::*, *};
-use crate::election::simulation::{SECOND, Store, settings};
+use super::{Intent::*, Predecessor::*, *};
+use crate::election::simulation::{COMPETE, COMPETE_LAST, Failed, SECOND, Store, settings};
+
+const VERSION_1: &str = include_str!("../../../tests/fixtures/lease-writer-v1.json");
+const VERSION_2: &str = include_str!("../../../tests/fixtures/lease-writer-v2.json");
+const TOKEN: &str = "3f1c9a52-7d0e-4b8a-9c41-5e2f6a7b8c9d net:[4026532301] 9d3e5f7a1b2c4d6e";
 
 /// One machine and a store that answers at once.
 struct Rig {
@@ -9,12 +13,20 @@ struct Rig {
     store: Store,
     start: Instant,
     now: Instant,
+    /// The liveness token of a process that is known to have ended.
+    ended: Option<&'static str>,
 }
 
 impl Rig {
     fn new(settings: Settings) -> Self {
         let now = Instant::now();
-        Self { machine: Machine::new(settings, 1, now), store: Store::default(), start: now, now }
+        Self {
+            machine: Machine::new(settings, 1, Some(TOKEN.into()), now),
+            store: Store::default(),
+            start: now,
+            now,
+            ended: None,
+        }
     }
 
     fn leading() -> Self {
@@ -31,10 +43,26 @@ impl Rig {
 
     /// Sets fields as another client would.
     fn edit(&mut self, part: &str, fields: Value) {
-        let mut lease = self.store.lease.clone().unwrap_or_default();
-        let part = if part == "spec" { &mut lease.spec } else { &mut lease.metadata };
-        part.extend(fields.as_object().unwrap().clone());
-        self.store.write(lease).unwrap();
+        let mut lease = self.stored();
+        fields.as_object().unwrap().iter().for_each(|(field, value)| lease[part][field] = value.clone());
+        self.store.write(serde_json::from_value(lease).unwrap()).unwrap();
+    }
+
+    /// Replaces the process with a new one, which can prove that the first has ended.
+    fn restart(&mut self, identity: &str) {
+        (self.machine, self.ended) = (Machine::new(settings(identity), 2, None, self.now), Some(TOKEN));
+    }
+
+    fn restarted_behind(stored: &str) -> Self {
+        let mut rig = Self::new(settings("a"));
+        rig.store.write(serde_json::from_str(stored).unwrap()).unwrap();
+        rig.restart("a");
+        rig
+    }
+
+    /// How long it takes to lead, and what the term is told.
+    fn take_over(&mut self) -> (u64, Predecessor) {
+        (self.time_to_lead().as_secs(), self.machine.predecessor(self.now))
     }
 
     fn stored(&self) -> Value {
@@ -42,24 +70,33 @@ impl Rig {
     }
 
     fn next(&mut self, intent: Intent) -> Step {
-        self.machine.next(intent, self.now, Timestamp::UNIX_EPOCH + (self.now - self.start))
+        self.machine.set_intent(intent);
+        self.machine.next(self.now, Timestamp::UNIX_EPOCH + (self.now - self.start))
+    }
+
+    fn read(&mut self) {
+        self.machine.read(Ok::<_, Failed>(self.store.lease.clone()), self.now, |token| self.ended == Some(token));
     }
 
     /// Performs steps until the machine waits, and returns until when.
     fn settle(&mut self, intent: Intent) -> Instant {
         loop {
             match self.next(intent) {
-                Step::Read => self.machine.read(Ok(self.store.lease.clone()), self.now),
-                Step::Write(lease) => self.machine.wrote(self.store.write(lease), self.now),
+                Step::Read => self.read(),
+                Step::Write(lease) => self.machine.wrote(self.store.write(*lease), self.now),
                 Step::Wait(until) => return until,
             }
         }
     }
 
     fn time_to_lead(&mut self) -> Duration {
+        self.time_to_lead_with(COMPETE)
+    }
+
+    fn time_to_lead_with(&mut self, intent: Intent) -> Duration {
         let start = self.now;
         loop {
-            let until = self.settle(Compete);
+            let until = self.settle(intent);
             if self.machine.leads_until().is_some() {
                 return self.now - start;
             }
@@ -70,8 +107,8 @@ impl Rig {
     /// Reads, then makes a claim that takes effect unanswered.
     fn lose_a_reply(&mut self) {
         self.settle(Observe);
-        let Step::Write(lease) = self.next(Compete) else { panic!("no claim") };
-        self.store.write(lease).unwrap();
+        let Step::Write(lease) = self.next(COMPETE) else { panic!("no claim") };
+        self.store.write(*lease).unwrap();
         self.machine.wrote(Err(Failed), self.now);
     }
 }
@@ -120,7 +157,7 @@ fn expiry_is_timed_while_only_observing_and_ignores_metadata() {
 fn a_released_lease_is_taken_when_the_watch_reports_it_or_else_at_the_next_poll() {
     for (watched, wait) in [(true, Duration::ZERO), (false, 5 * SECOND)] {
         let mut rig = Rig::behind("b", 15);
-        rig.settle(Compete);
+        rig.settle(COMPETE);
         rig.edit("spec", json!({"holderIdentity": ""}));
         rig.machine.notified(if watched { "2" } else { "1" }, rig.now);
         assert_eq!(rig.time_to_lead(), wait);
@@ -131,8 +168,8 @@ fn a_released_lease_is_taken_when_the_watch_reports_it_or_else_at_the_next_poll(
 fn the_deadline_counts_from_the_request_not_the_reply() {
     let mut rig = Rig::leading();
     rig.now += 5 * SECOND;
-    let Step::Write(lease) = rig.next(Compete) else { panic!("no renewal") };
-    rig.machine.wrote(rig.store.write(lease), rig.now + 4 * SECOND);
+    let Step::Write(lease) = rig.next(COMPETE) else { panic!("no renewal") };
+    rig.machine.wrote(rig.store.write(*lease), rig.now + 4 * SECOND);
     assert_eq!(rig.machine.leads_until(), Some(rig.now + 10 * SECOND));
 }
 
@@ -141,24 +178,30 @@ fn what_others_wrote_survives_a_renewal() {
     let mut rig = Rig::leading();
     rig.edit("metadata", json!({"labels": {"team": "storage"}, "annotations": {"note": "x"}, "finalizers": ["a/b"]}));
     rig.now += 5 * SECOND;
-    rig.settle(Compete);
-    rig.edit("spec", json!({"futureField": [1]}));
+    rig.settle(COMPETE);
+    rig.edit("spec", json!({"strategy": "OldestEmulationVersion"}));
     rig.now += 5 * SECOND;
-    rig.settle(Compete);
+    rig.settle(COMPETE);
     let lease = rig.stored();
     assert_eq!(rig.machine.leads_until(), Some(rig.now + 10 * SECOND));
     assert_eq!(lease["metadata"]["labels"], json!({"team": "storage", "role": "leader"}));
     assert_eq!(lease["metadata"]["annotations"]["note"], "x");
     assert_eq!(lease["metadata"]["finalizers"], json!(["a/b"]));
-    assert_eq!((&lease["spec"]["futureField"], &lease["spec"]["leaseTransitions"]), (&json!([1]), &json!(0)));
+    assert_eq!(
+        (&lease["spec"]["strategy"], &lease["spec"]["leaseTransitions"]),
+        (&json!("OldestEmulationVersion"), &json!(0))
+    );
 }
 
 #[test]
 fn a_claim_whose_reply_was_lost_is_recognised() {
-    let mut rig = Rig::behind("", 1);
-    rig.lose_a_reply();
-    assert_eq!(rig.machine.leads_until(), None);
-    assert_eq!(rig.time_to_lead(), Duration::ZERO);
+    for intent in [COMPETE, COMPETE_LAST] {
+        let mut rig = Rig::behind("", 1);
+        rig.lose_a_reply();
+        assert_eq!(rig.machine.leads_until(), None);
+        assert_eq!(rig.time_to_lead_with(intent), Duration::ZERO);
+        assert_eq!(rig.machine.predecessor(rig.now), OtherPod);
+    }
 }
 
 #[test]
@@ -182,7 +225,7 @@ fn a_release_frees_the_lease_even_after_a_lost_reply() {
 
 #[test]
 fn a_usurped_leader_steps_down_and_releases_nothing() {
-    for intent in [Compete, Release] {
+    for intent in [COMPETE, Release] {
         let mut rig = Rig::leading();
         rig.edit("spec", json!({"holderIdentity": "b"}));
         rig.machine.notified("2", rig.now);
@@ -194,7 +237,7 @@ fn a_usurped_leader_steps_down_and_releases_nothing() {
 #[test]
 fn a_deleted_lease_is_put_back_by_its_leader_and_waited_out_by_a_standby() {
     for (mut rig, wait) in [(Rig::leading(), Duration::ZERO), (Rig::behind("b", 30), 35 * SECOND)] {
-        rig.settle(Compete);
+        rig.settle(COMPETE);
         rig.store.lease = None;
         rig.machine.notified("2", rig.now);
         assert_eq!(rig.time_to_lead(), wait);
@@ -207,8 +250,8 @@ fn writes_that_keep_failing_are_paced() {
     let mut rig = Rig::behind("", 1);
     let mut writes = 0;
     while rig.now < rig.start + 60 * SECOND && writes < 100 {
-        match rig.next(Compete) {
-            Step::Read => rig.machine.read(Ok(rig.store.lease.clone()), rig.now),
+        match rig.next(COMPETE) {
+            Step::Read => rig.read(),
             Step::Write(_) => {
                 writes += 1;
                 rig.machine.wrote(Err(Failed), rig.now);
@@ -217,4 +260,107 @@ fn writes_that_keep_failing_are_paced() {
         }
     }
     assert_eq!(writes, 13);
+}
+
+#[test]
+fn the_last_priority_waits_until_the_lease_has_been_free_for_two_retry_periods() {
+    let withdrawn = |intent| {
+        let mut rig = Rig::leading();
+        rig.settle(intent);
+        rig
+    };
+    let new = Rig::new(settings("a"));
+    let cases = [
+        (new, 10),
+        (Rig::behind("", 1), 10),
+        (Rig::behind("b", 15), 30),
+        (withdrawn(Release), 10),
+        (withdrawn(Observe), 30),
+    ];
+    for (mut rig, seconds) in cases {
+        assert_eq!(rig.time_to_lead_with(COMPETE_LAST), seconds * SECOND);
+    }
+}
+
+#[test]
+fn a_leader_keeps_renewing_at_the_last_priority() {
+    let mut rig = Rig::leading();
+    while rig.now < rig.start + 60 * SECOND {
+        rig.now = rig.settle(COMPETE_LAST);
+        assert!(rig.machine.leads_until() > Some(rig.now));
+    }
+}
+
+#[test]
+fn a_write_that_is_answered_after_a_withdrawal_begins_no_term() {
+    let mut rig = Rig::leading();
+    rig.now += 5 * SECOND;
+    let Step::Write(lease) = rig.next(COMPETE) else { panic!("no renewal") };
+    rig.machine.set_intent(Observe);
+    rig.machine.set_intent(COMPETE_LAST);
+    rig.machine.wrote(rig.store.write(*lease), rig.now);
+    assert_eq!(rig.machine.leads_until(), None);
+}
+
+#[test]
+fn the_lease_is_written_as_in_the_fixture() {
+    let mut lease = Rig::leading().store.lease.unwrap();
+    lease.metadata.resource_version = None;
+    assert_eq!(lease, serde_json::from_str(VERSION_2).unwrap());
+}
+
+#[test]
+fn only_a_current_version_2_annotation_of_an_ended_namesake_cuts_the_wait_short() {
+    assert_eq!(Rig::restarted_behind(VERSION_2).take_over(), (0, SamePod));
+    assert_eq!(Rig::restarted_behind(VERSION_1).take_over(), (20, SamePod));
+    assert_eq!(
+        Rig::restarted_behind(&VERSION_2.replace(r#"version\":2"#, r#"version\":3"#)).take_over(),
+        (20, SamePod)
+    );
+    type Change = fn(&mut Rig);
+    let spoilers: [(Change, _); 4] = [
+        (|rig| rig.ended = None, SamePod),
+        (|rig| rig.edit("spec", json!({"renewTime": "1970-01-01T00:00:00.000001Z"})), SamePod),
+        (|rig| rig.edit("spec", json!({"holderIdentity": "b"})), OtherPod),
+        (|rig| rig.restart("b"), OtherPod),
+    ];
+    for (spoil, predecessor) in spoilers {
+        let mut rig = Rig::restarted_behind(VERSION_2);
+        spoil(&mut rig);
+        assert_eq!(rig.take_over(), (20, predecessor));
+    }
+}
+
+#[test]
+fn a_released_lease_comes_from_this_pod_only_if_its_annotation_says_so() {
+    assert_eq!(Rig::new(settings("a")).take_over(), (0, SamePod));
+    assert_eq!(Rig::behind("", 1).take_over(), (0, OtherPod));
+    for (successor, predecessor) in [(None, SamePod), (Some("a"), SamePod), (Some("b"), OtherPod)] {
+        let mut rig = Rig::leading();
+        rig.settle(Release);
+        successor.into_iter().for_each(|identity| rig.restart(identity));
+        assert_eq!(rig.take_over(), (0, predecessor));
+    }
+}
+
+#[test]
+fn a_namesake_that_writes_while_we_run_is_another_pod() {
+    let mut rig = Rig::behind("a", 15);
+    rig.settle(Observe);
+    rig.edit("spec", json!({"renewTime": "1970-01-01T00:00:05.000000Z"}));
+    assert_eq!(rig.take_over().1, OtherPod);
+}
+
+#[test]
+fn a_short_term_does_not_hide_the_other_pod_even_across_a_restart() {
+    for (seconds, predecessor) in [(14, OtherPod), (15, SamePod)] {
+        for successor in [None, Some("a")] {
+            let mut rig = Rig::behind("b", 15);
+            assert_eq!(rig.take_over(), (20, OtherPod));
+            rig.now += seconds * SECOND;
+            rig.settle(Release);
+            successor.into_iter().for_each(|identity| rig.restart(identity));
+            assert_eq!(rig.take_over(), (0, predecessor));
+        }
+    }
 }

@@ -1,10 +1,10 @@
 //! A replica that behaves as client-go's elector does with the default durations.
 
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::Instant;
 
-use super::{Lease, Reply, SECOND, Step};
+use super::{Lease, Reply, SECOND, Step, lease};
 
 const IDENTITY: &str = "go";
 
@@ -32,7 +32,7 @@ impl ClientGo {
         let mut lease = self.lease.clone().unwrap_or_default();
         let spec = json!({"holderIdentity": IDENTITY, "leaseDurationSeconds": 15, "renewTime": format!("{wall:.6}")});
         lease.spec = serde_json::from_value(spec).unwrap();
-        Step::Write(lease)
+        Step::Write(Box::new(lease))
     }
 
     pub(super) fn answered(&mut self, wrote: bool, reply: Reply, now: Instant) {
@@ -47,13 +47,14 @@ impl ClientGo {
             self.leads_until = Some(self.try_at + 10 * SECOND);
         } else {
             self.may_write = self.lease.as_ref().is_none_or(|lease| {
-                lease.holder().is_none_or(|holder| holder == IDENTITY) || self.changed_at + lease.duration() <= now
+                lease::holder(lease).is_none_or(|holder| holder == IDENTITY)
+                    || self.changed_at + lease::duration(lease) <= now
             });
         }
     }
 }
 
 /// What it compares to notice a change: the time counts in whole seconds.
-fn record(lease: &Lease) -> (Option<&str>, Option<&str>) {
-    (lease.holder(), lease.spec.get("renewTime").and_then(Value::as_str).and_then(|time| time.split('.').next()))
+fn record(lease: &Lease) -> (Option<&str>, Option<i64>) {
+    (lease::holder(lease), lease.spec.as_ref().and_then(|spec| Some(spec.renew_time.as_ref()?.0.as_second())))
 }
