@@ -8,7 +8,7 @@ use http::HeaderValue;
 use kube::config::{AuthInfo, ExecConfig};
 use secrecy::{ExposeSecret, SecretString};
 
-use super::{given, kubeconfig::data_or_file};
+use super::fields::{data_or_file, given};
 
 /// The kubelet replaces a token at least two minutes before it expires.
 pub const REREAD_FILES_AFTER: Duration = Duration::from_secs(60);

@@ -1,15 +1,18 @@
 //! Picks a kubeconfig's cluster and user as client-go does.
 
-use anyhow::{Context, bail, ensure};
-use base64::Engine;
-use http::{Uri, uri::Scheme};
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use http::uri::Scheme;
 use kube::{
     Config,
     config::{AuthInfo, Cluster, ExecAuthCluster, KubeConfigOptions, Kubeconfig},
 };
-use rustls::pki_types::{CertificateDer, pem::PemObject};
 
-use super::{flat, given, proxy};
+use super::{
+    fields::{certificates, data_or_file, given, url},
+    proxy,
+};
 
 /// The settings of the current context, or of what `choice` names instead.
 pub fn select(file: &Kubeconfig, choice: &KubeConfigOptions) -> anyhow::Result<Config> {
@@ -57,41 +60,19 @@ fn settings(cluster: &Cluster, mut user: AuthInfo) -> anyhow::Result<Config> {
     config.tls_server_name = given(&cluster.tls_server_name).map(str::to_owned);
     if let Some(pem) = &authority {
         ensure!(!config.accept_invalid_certs, "insecure-skip-tls-verify contradicts certificate-authority");
-        let roots = certificates(pem).context("certificate-authority")?;
-        config.root_cert = Some(roots.iter().map(|root| root.to_vec()).collect());
+        config.root_cert = Some(certificates(pem).context("certificate-authority")?);
+        let file =
+            given(&cluster.certificate_authority).filter(|_| given(&cluster.certificate_authority_data).is_none());
+        // A pipe cannot be read again.
+        config.root_cert_file = file.map(PathBuf::from).filter(|file| file.is_file());
     }
     if let Some(exec) = user.exec.as_mut().filter(|exec| exec.provide_cluster_info) {
         let cluster = Cluster { certificate_authority: None, certificate_authority_data: None, ..cluster.clone() };
-        let described = ExecAuthCluster::try_from(&cluster).map_err(flat)?;
+        let described = ExecAuthCluster::try_from(&cluster)?;
         exec.cluster = Some(ExecAuthCluster { certificate_authority_data: authority, ..described });
     }
     config.auth_info = user;
     Ok(config)
-}
-
-/// Parses a URL, taking a bare host for `http://`. The error does not quote it, as it may hold a password.
-pub(super) fn url(text: &str) -> anyhow::Result<Uri> {
-    let url = if text.contains("://") { text.parse::<Uri>() } else { format!("http://{text}").parse() };
-    url.ok().filter(|url| url.host().is_some_and(|host| !host.is_empty())).context("not a valid URL")
-}
-
-/// The content of a pair of fields such as `client-key-data` and `client-key`.
-pub(super) fn data_or_file(data: Option<&str>, path: Option<&str>) -> anyhow::Result<Option<Vec<u8>>> {
-    match (data, path) {
-        // Go's decoder skips line breaks, so the output of `base64` works as it is.
-        (Some(data), _) => match base64::engine::general_purpose::STANDARD.decode(data.replace(['\r', '\n'], "")) {
-            Ok(bytes) => Ok(Some(bytes)),
-            Err(_) => bail!("the data is not base64"),
-        },
-        (None, Some(path)) => std::fs::read(path).map(Some).with_context(|| format!("cannot read {path:?}")),
-        (None, None) => Ok(None),
-    }
-}
-
-pub(super) fn certificates(pem: &[u8]) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let found: Vec<_> = CertificateDer::pem_slice_iter(pem).filter_map(Result::ok).collect();
-    ensure!(!found.is_empty(), "no certificate in PEM format");
-    Ok(found)
 }
 
 #[cfg(test)]

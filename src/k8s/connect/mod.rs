@@ -1,14 +1,17 @@
 //! From a kubeconfig or a service account to a client of the API server.
 //!
-//! kube supplies the types and the trust store. The rest follows client-go where kube does not: how proxies are
-//! chosen, which credential wins, and that each kind of credential is renewed.
+//! kube supplies the types. The rest follows client-go where kube does not: how proxies are chosen, which servers are
+//! trusted, which credential wins, and that each kind of credential is renewed.
 
 mod credentials;
 mod exec;
+mod fields;
 mod file;
+mod in_cluster;
 mod kubeconfig;
 mod pool;
 mod proxy;
+mod tls;
 mod transport;
 
 use std::path::Path;
@@ -25,22 +28,11 @@ use transport::Transport;
 /// Reads the given kubeconfig, or else the pod's service account. `$KUBECONFIG` plays no part.
 pub async fn load(kubeconfig: Option<&Path>) -> anyhow::Result<Config> {
     let Some(path) = kubeconfig else {
-        return in_cluster().context("no --kubeconfig is given, and this is no pod with a service account");
+        return in_cluster::config().context("no --kubeconfig is given, and this is no pod with a service account");
     };
     read(path)
         .and_then(|file| select(&file, &KubeConfigOptions::default()))
         .with_context(|| format!("kubeconfig {path:?}"))
-}
-
-fn in_cluster() -> anyhow::Result<Config> {
-    let mut config = Config::incluster().map_err(|error| match error {
-        kube::config::InClusterError::ReadEnvironmentVariable(_) => {
-            anyhow::anyhow!("KUBERNETES_SERVICE_HOST or KUBERNETES_SERVICE_PORT is not set")
-        }
-        error => flat(error),
-    })?;
-    config.proxy_url = proxy::from_environment(&config.cluster_url)?;
-    Ok(config)
 }
 
 /// A client with a connection pool of its own. It never retries, and limits only the time to connect.
@@ -48,18 +40,7 @@ pub fn client(mut config: Config) -> anyhow::Result<Client> {
     const AGENT: &str = concat!("csi-attacher/", env!("CARGO_PKG_VERSION"));
     config.headers.push((USER_AGENT, HeaderValue::from_static(AGENT)));
     let namespace = config.default_namespace.clone();
-    let layers =
-        ServiceBuilder::new().layer(config.base_uri_layer()).layer(config.extra_headers_layer().map_err(flat)?);
+    let layers = ServiceBuilder::new().layer(config.base_uri_layer()).layer(config.extra_headers_layer()?);
     let transport = Transport::new(config)?;
     Ok(Client::new(layers.service_fn(move |request| transport.clone().send(request)), namespace))
-}
-
-/// kube's errors repeat their causes in their own text, so a chain of them would say everything twice.
-fn flat(error: impl std::fmt::Display) -> anyhow::Error {
-    anyhow::anyhow!("{error}")
-}
-
-/// To client-go, an empty string is a field that was not given.
-fn given(field: &Option<String>) -> Option<&str> {
-    field.as_deref().filter(|text| !text.is_empty())
 }

@@ -1,11 +1,11 @@
 //! Pooled HTTP/1.1 connections to the API server: TCP, a proxy if there is one, then TLS.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use base64::Engine;
 use futures::FutureExt;
-use http::{HeaderValue, Uri, uri::Scheme};
+use http::{HeaderValue, Uri};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream};
 use hyper_util::{
     client::legacy::{
@@ -17,21 +17,13 @@ use hyper_util::{
     },
     rt::{TokioExecutor, TokioIo, TokioTimer},
 };
-use kube::{
-    Config,
-    client::{Body, ConfigExt},
-    config::AuthInfo,
-};
+use kube::{Config, client::Body};
 use percent_encoding::percent_decode_str;
-use rustls::{
-    ClientConfig,
-    pki_types::{PrivateKeyDer, pem::PemObject},
-    sign::{CertifiedKey, SingleCertAndKey},
-};
+use rustls::ClientConfig;
 use tokio::net::TcpStream;
 use tower::{BoxError, ServiceExt, service_fn, util::BoxCloneSyncService};
 
-use super::{credentials::Identity, flat, kubeconfig::certificates};
+use super::{credentials::Identity, tls};
 
 /// Covers the proxy's and TLS's handshakes too.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -48,7 +40,7 @@ type Route = MaybeHttpsStream<TokioIo<TcpStream>>;
 pub type Pool = Client<Dialer<MaybeHttpsStream<Route>>, Body>;
 
 pub fn open(config: &Config, identity: Option<&Identity>) -> anyhow::Result<Pool> {
-    let tls = tls(config, identity)?;
+    let tls = tls::client_config(config, identity)?;
     let route = route(config.proxy_url.as_ref(), &tls)?;
     let mut https = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
     if let Some(name) = &config.tls_server_name {
@@ -64,29 +56,6 @@ pub fn open(config: &Config, identity: Option<&Identity>) -> anyhow::Result<Pool
         .pool_timer(TokioTimer::new())
         .pool_idle_timeout(IDLE_TIMEOUT)
         .build(Dialer::new(dialer)))
-}
-
-fn tls(config: &Config, identity: Option<&Identity>) -> anyhow::Result<ClientConfig> {
-    let mut trust = config.clone();
-    trust.auth_info = AuthInfo::default();
-    let uses_tls = |url: &Uri| url.scheme() == Some(&Scheme::HTTPS);
-    if config.accept_invalid_certs || !config.proxy_url.iter().chain([&config.cluster_url]).any(uses_tls) {
-        // Otherwise kube loads the system's roots, and fails in an image that has none.
-        trust.root_cert.get_or_insert_default();
-    }
-    let mut tls = trust.rustls_client_config().map_err(flat)?;
-    if let Some(Identity { certificate, key }) = identity {
-        let chain = certificates(certificate).context("client-certificate")?;
-        let key = PrivateKeyDer::from_pem_slice(key).ok().context("client-key: no private key in PEM format")?;
-        let key = tls.crypto_provider().key_provider.load_private_key(key).context("client-key")?;
-        let certified = CertifiedKey::new(chain, key);
-        // Any other complaint is the server's to make: it accepts X.509 v1 certificates, which rustls cannot parse.
-        if certified.keys_match() == Err(rustls::InconsistentKeys::KeyMismatch.into()) {
-            bail!("client-key does not belong to client-certificate");
-        }
-        tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(certified));
-    }
-    Ok(tls)
 }
 
 fn route(proxy: Option<&Uri>, tls: &ClientConfig) -> anyhow::Result<Dialer<Route>> {

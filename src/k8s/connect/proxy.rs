@@ -6,7 +6,7 @@ use anyhow::Context;
 use http::{Uri, uri::Scheme};
 use ipnet::IpNet;
 
-use super::kubeconfig::url;
+use super::fields::url;
 
 /// The proxy through which `server` is reached, if any.
 pub fn from_environment(server: &Uri) -> anyhow::Result<Option<Uri>> {

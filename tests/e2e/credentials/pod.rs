@@ -55,6 +55,17 @@ async fn a_rotated_token_is_picked_up_at_an_ipv6_service_address() -> Result<()>
 }
 
 #[tokio::test]
+async fn the_token_is_the_only_file_that_a_pod_needs() -> Result<()> {
+    let scene = scene().await?;
+    let account = service_account(&scene, scene.cluster.token(Rights::Base))?;
+    fs::remove_file(account.join("namespace"))?;
+    fs::remove_file(account.join("ca.crt"))?;
+    let mut pod = pod(&scene, &account, "127.0.0.1", scene.cluster.port());
+    let _attacher = start(&scene, pod.arg("--leader-election").env("SSL_CERT_FILE", scene.cluster.ca_file()))?;
+    attaches(&scene, "v").await
+}
+
+#[tokio::test]
 async fn https_proxy_applies_in_a_pod_and_kubeconfig_does_not() -> Result<()> {
     let scene = scene().await?;
     let proxy = Relay::proxy(&scene.cluster).await?;
