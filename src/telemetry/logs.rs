@@ -135,6 +135,11 @@ impl Visit for Fields {
         self.set(field.name(), value.into());
     }
 
+    fn record_f64(&mut self, field: &Field, value: f64) {
+        // JSON has no number for an infinity or NaN.
+        self.set(field.name(), if value.is_finite() { value.into() } else { value.to_string().into() });
+    }
+
     fn record_bool(&mut self, field: &Field, value: bool) {
         self.set(field.name(), value.into());
     }

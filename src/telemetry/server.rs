@@ -1,5 +1,7 @@
 //! The HTTP server for metrics and health checks.
 
+mod exposition;
+
 use std::{
     collections::VecDeque,
     convert::Infallible,
@@ -11,7 +13,12 @@ use std::{
 };
 
 use anyhow::Context;
-use http::{HeaderValue, Response, StatusCode, header::CONTENT_TYPE};
+use bytes::Bytes;
+use http::{
+    HeaderMap, HeaderValue, Response, StatusCode,
+    header::{CONTENT_ENCODING, CONTENT_TYPE},
+};
+use http_body_util::Full;
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use tokio::{
@@ -92,7 +99,8 @@ async fn listen(host: Option<&str>, port: u16) -> io::Result<TcpListener> {
 }
 
 async fn converse(stream: TcpStream, routes: Arc<Routes>) {
-    let service = service_fn(|request| ready(Ok::<_, Infallible>(routes.answer(request.uri().path()))));
+    let service =
+        service_fn(|request| ready(Ok::<_, Infallible>(routes.answer(request.uri().path(), request.headers()))));
     let connection = http1::Builder::new()
         .keep_alive(false)
         .half_close(true)
@@ -109,18 +117,20 @@ struct Routes {
 }
 
 impl Routes {
-    fn answer(&self, path: &str) -> Response<String> {
+    fn answer(&self, path: &str, headers: &HeaderMap) -> Response<Full<Bytes>> {
         let verdict = |check: Result<(), String>, failure| match check {
-            Ok(()) => reply(StatusCode::OK, "ok".to_owned()),
+            Ok(()) => reply(StatusCode::OK, "ok"),
             Err(reason) => reply(failure, reason),
         };
+        let scrape =
+            || self.scrape(headers).unwrap_or_else(|error| reply(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()));
         match path {
-            _ if path == self.metrics_path => self.scrape(),
-            "/healthz" => reply(StatusCode::OK, "ok".to_owned()),
+            _ if path == self.metrics_path => scrape(),
+            "/healthz" => reply(StatusCode::OK, "ok"),
             "/readyz" => verdict(self.health.readiness(), StatusCode::SERVICE_UNAVAILABLE),
             "/healthz/leader-election" => verdict(self.health.election(), StatusCode::INTERNAL_SERVER_ERROR),
-            _ if self.is_below_metrics_path(path) => self.scrape(),
-            _ => reply(StatusCode::NOT_FOUND, "not found".to_owned()),
+            _ if self.is_below_metrics_path(path) => scrape(),
+            _ => reply(StatusCode::NOT_FOUND, "not found"),
         }
     }
 
@@ -129,21 +139,19 @@ impl Routes {
         self.metrics_path.strip_suffix('/').is_some_and(|bare| path == bare || path.starts_with(&self.metrics_path))
     }
 
-    fn scrape(&self) -> Response<String> {
-        match self.metrics.render() {
-            Ok(text) => {
-                let mut response = reply(StatusCode::OK, text);
-                let format = HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
-                response.headers_mut().insert(CONTENT_TYPE, format);
-                response
-            }
-            Err(error) => reply(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
-        }
+    fn scrape(&self, headers: &HeaderMap) -> anyhow::Result<Response<Full<Bytes>>> {
+        let text = exposition::with_go_bounds(&self.metrics.render()?);
+        let response = Response::builder().header(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8");
+        Ok(if exposition::accepts_gzip(headers) {
+            response.header(CONTENT_ENCODING, "gzip").body(exposition::gzip(&text)?.into())?
+        } else {
+            response.body(text.into())?
+        })
     }
 }
 
-fn reply(status: StatusCode, body: String) -> Response<String> {
-    let mut response = Response::new(body);
+fn reply(status: StatusCode, body: impl Into<Full<Bytes>>) -> Response<Full<Bytes>> {
+    let mut response = Response::new(body.into());
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
     response

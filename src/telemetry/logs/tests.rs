@@ -25,6 +25,12 @@ fn fail_to_attach() {
 }
 
 #[test]
+fn a_float_is_a_number_if_json_has_one_for_it() {
+    let line = parsed(&logged(0, LogFormat::Json, || info!(seconds = 0.25, rate = f64::INFINITY, "Done"))[0]);
+    assert_eq!((&line["seconds"], &line["rate"]), (&json!(0.25), &json!("inf")));
+}
+
+#[test]
 fn a_json_line_has_klogs_keys_and_the_spans_fields() {
     let mut line = parsed(&logged(0, LogFormat::Json, fail_to_attach)[0]);
     let age = Timestamp::now().as_millisecond() as f64 - line["ts"].take().as_f64().unwrap();

@@ -96,3 +96,40 @@ async fn an_oversized_request_is_refused() {
     stream.write_all(endless.as_bytes()).await.unwrap();
     assert!(rest(&mut stream).await.starts_with("HTTP/1.1 431"));
 }
+
+#[tokio::test]
+async fn bucket_bounds_are_spelled_as_in_go() {
+    let (_, text) = get(start("/metrics").await.0, "/metrics").await;
+    for family in ["queue", "work"] {
+        let prefix = format!(r#"workqueue_{family}_duration_seconds_bucket{{name="csi-attacher-va",le=""#);
+        let bounds = Vec::from_iter(text.lines().filter_map(|line| line.strip_prefix(&prefix)?.split('"').next()));
+        assert_eq!(
+            bounds.join(" "),
+            "1e-08 1e-07 1e-06 9.999999999999999e-06 9.999999999999999e-05 0.001 0.01 0.1 1 10 +Inf"
+        );
+    }
+    for (ours, gos) in [("0", "0"), ("0.0001", "0.0001"), ("2.5", "2.5"), ("600", "600"), ("1500000", "1.5e+06")] {
+        let line = |bound| format!("a_bucket{{handle=\"0.00001\",le=\"{bound}\"}} 0.00001\n");
+        assert_eq!(exposition::with_go_bounds(&line(ours)), line(gos));
+    }
+}
+
+#[tokio::test]
+async fn metrics_are_compressed_for_a_client_that_accepts_gzip() {
+    let (address, _) = start("/metrics").await;
+    for (accepted, compressed) in
+        [("gzip", true), ("br, GZIP; q=0.5", true), ("gzip;q=0.0", false), ("identity", false)]
+    {
+        let (mut stream, mut reply) = (TcpStream::connect(address).await.unwrap(), Vec::new());
+        stream
+            .write_all(format!("GET /metrics HTTP/1.0\r\nAccept-Encoding: {accepted}\r\n\r\n").as_bytes())
+            .await
+            .unwrap();
+        stream.read_to_end(&mut reply).await.unwrap();
+        let (head, body) = reply.split_at(reply.windows(4).position(|bytes| bytes == b"\r\n\r\n").unwrap() + 4);
+        assert_eq!(String::from_utf8_lossy(head).contains("content-encoding: gzip"), compressed, "{accepted}");
+        let text =
+            if compressed { io::read_to_string(flate2::read::GzDecoder::new(body)) } else { io::read_to_string(body) };
+        assert!(text.unwrap().contains("workqueue_depth"), "{accepted}");
+    }
+}
