@@ -5,6 +5,7 @@
 
 mod credentials;
 mod down;
+mod kubelet;
 mod ownership;
 mod plan;
 mod record;

@@ -19,14 +19,14 @@ use rustix::fs::{Access, access};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::target::{self, Original};
+use super::{
+    kubelet,
+    target::{self, Original},
+};
 use crate::{
     model::Text,
     plugin::{stored, terminal},
 };
-
-/// The containers of node plugins see the kubelet's folder, and little else of the machine.
-const SYSTEM_STATE: &str = "/var/lib/kubelet/plugins/kubectl-attachments";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -179,7 +179,7 @@ impl Store {
 fn default_root() -> Result<PathBuf> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     // Root of a user namespace has the user ID 0 too, so the right to write is the better test.
-    let system = || access("/var/lib", Access::WRITE_OK).is_ok().then(|| SYSTEM_STATE.into());
+    let system = || access("/var/lib", Access::WRITE_OK).is_ok().then(kubelet::state_dir);
     let home = || variable("XDG_STATE_HOME").or_else(|| Some(env::home_dir()?.join(".local/state")));
     (variable("KUBECTL_ATTACHMENTS_STATE_DIR").or_else(system))
         .or_else(|| Some(home()?.join("kubectl-attachments")))

@@ -4,7 +4,7 @@ use std::{
     fs::{self, File, Permissions},
     io::{self, ErrorKind},
     os::unix::fs::{MetadataExt, PermissionsExt, chown},
-    path::{self, Path, PathBuf},
+    path::{self, Component, Path, PathBuf},
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -12,6 +12,9 @@ use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
 use crate::plugin::{exit::Refusal, terminal};
+
+/// As in Linux.
+const MAX_LINKS: usize = 40;
 
 /// `path` made absolute, with links resolved in all but its last part. That part is not touched: a dead mount
 /// cannot even be looked at.
@@ -28,15 +31,29 @@ pub fn resolve(name: &str) -> Result<String> {
 fn beside_resolved_parent(path: &Path) -> io::Result<PathBuf> {
     match path.parent().zip(path.file_name()) {
         Some((parent, name)) => Ok(resolved(parent)?.join(name)),
-        None => path.canonicalize(),
+        None => resolved(path),
     }
 }
 
-fn resolved(path: &Path) -> io::Result<PathBuf> {
-    match path.canonicalize() {
-        Err(error) if error.kind() == ErrorKind::NotFound => beside_resolved_parent(path),
-        result => result,
+/// An absolute path without links or `..`. Unlike `canonicalize`, it takes one that does not exist yet.
+pub fn resolved(path: &Path) -> io::Result<PathBuf> {
+    let mut path = path.to_owned();
+    'links: for _ in 0..MAX_LINKS {
+        let (mut done, mut rest) = (PathBuf::new(), path.components());
+        while let Some(part) = rest.next() {
+            match part {
+                Component::ParentDir => _ = done.pop(),
+                part => done.push(part),
+            }
+            if let Ok(destination) = fs::read_link(&done) {
+                done.pop();
+                path = done.join(destination).join(rest);
+                continue 'links;
+            }
+        }
+        return Ok(done);
     }
+    Err(io::Error::other("too many levels of symbolic links"))
 }
 
 pub fn utf8(path: PathBuf) -> Result<String> {

@@ -8,7 +8,7 @@ use super::{
     connect,
     credentials::{Credentials, scrub_later},
     down::{ensure_no_strays, tear_down, warn_if_marked},
-    ownership,
+    kubelet, ownership,
     plan::{GroupBy, group_by},
     record::{Marked, Phase, Record, Staging, Store, boot_id, make_private},
     set_mark,
@@ -38,6 +38,9 @@ pub async fn mount(cluster: &Cluster, request: &Mount) -> Result<()> {
     let mountable = cluster.decide(|facts| guard::mount(facts, volume, &spec, node, &node_id)).await?;
 
     let (target, earlier) = store.locate(&request.target)?;
+    let hints = [&request.csi_address, store.root()];
+    kubelet::ensure_unmanaged("the target", target.as_ref(), &hints)?;
+    kubelet::ensure_unmanaged("the state directory", store.root(), &hints)?;
     if let Some(earlier) = earlier {
         let same = earlier.driver == spec.profile.driver && earlier.volume_handle == spec.handle;
         ensure!(same, Refusal(format!("the target {target} is taken by volume {}; unmount it first", earlier.volume)));

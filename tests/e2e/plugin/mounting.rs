@@ -258,3 +258,13 @@ async fn the_driver_gets_the_first_access_mode() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_mount_that_is_already_among_the_kubelets_pods_can_be_undone() -> Result<()> {
+    let node = Machine::new().await?;
+    node.mount("root/pods/t").await?.ok();
+    fs::create_dir(node.path("root/plugins"))?;
+    node.mount("root/pods/t").await?.fails(REFUSED, "the kubelet cleans up");
+    node.run("unmount root/pods/t").await?.ok();
+    node.assert_clean().await
+}

@@ -66,3 +66,20 @@ async fn what_it_cannot_check() -> Result<()> {
     let node = Machine::new().await?;
     refuses(&node, &format!("t {}", node.stage.without("nodes").await?), "forbidden to get nodes").await
 }
+
+#[tokio::test]
+async fn a_place_that_the_kubelet_cleans_up() -> Result<()> {
+    let node = Machine::new().await?;
+    for directory in ["root/pods", "root/plugins", "bound"] {
+        fs::create_dir_all(node.path(directory))?;
+    }
+    std::os::unix::fs::symlink("root/pods", node.path("link"))?;
+    for rest in ["root/pods/new/t", "link/t", "root/plugins/../pods/t", "t --state-dir root/pods/state"] {
+        refuses(&node, rest, "root/plugins/kubectl-attachments/mounts").await?;
+    }
+    let [pods, bound] = ["root/pods", "bound"].map(|path| node.home.join(path).display().to_string());
+    node.mounts.run("mount", &["--no-mtab", "--bind", &pods, &bound])?;
+    node.mount("bound/t --state-dir root/plugins/state").await?.fails(REFUSED, "the kubelet cleans up");
+    node.mount("root/plugins/kubectl-attachments/mounts/t").await?.ok();
+    Ok(())
+}
