@@ -15,7 +15,7 @@ const SENSITIVE: [&str; 7] = [
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
-    let files = protox::compile(["csi.proto", "kubernetes.proto", "plugin.proto"], ["proto"])?;
+    let files = protox::compile(["csi.proto", "kubernetes.proto"], ["proto"])?;
     tonic_prost_build::configure()
         .build_server(false)
         .build_transport(false)

@@ -46,17 +46,6 @@ pub struct Selection {
     filter: String,
 }
 
-impl Selection {
-    pub fn in_namespace(self, namespace: &str) -> Self {
-        Self { path: format!("/namespaces/{}", escape(namespace)), ..self }
-    }
-
-    pub fn with_field(self, field: &str, value: &str) -> Self {
-        let value = value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-        Self { filter: format!("&fieldSelector={field}%3D{}", escape(&value)), ..self }
-    }
-}
-
 pub(super) struct Request {
     pub action: Action,
     method: Method,
@@ -92,12 +81,6 @@ impl Request {
     pub fn create(resource: &'static str, url: String, object: &serde_json::Value) -> Self {
         let action = Action { verb: "create", resource, subresource: "", name: None };
         Self { action, method: Method::POST, url, body: Some(("application/json", object.to_string().into())) }
-    }
-
-    /// Deletes the object that this request would read.
-    pub fn into_delete(self, options: &serde_json::Value) -> Self {
-        let body = Some(("application/json", options.to_string().into()));
-        Self { action: Action { verb: "delete", ..self.action }, method: Method::DELETE, url: self.url, body }
     }
 
     /// Patches the object that this request would read.

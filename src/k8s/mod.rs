@@ -4,7 +4,6 @@
 //! support, so it supplies the authenticated connection, and listing and watching are done here.
 
 mod api;
-mod by_hand;
 pub mod connect;
 pub mod convert;
 mod error;
@@ -24,7 +23,6 @@ pub use api::{Api, Selection};
 pub use error::ApiError;
 pub use events::Events;
 pub use in_flight::InFlight;
-pub use list::Listing;
 pub use objects::Write;
 pub use rate::Rate;
-pub use watch::{Start, try_watch, watch};
+pub use watch::{Start, watch};

@@ -1,6 +1,6 @@
 //! Lists one kind of object, then follows its changes for ever, whatever happens to the API server or the connection.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use bytes::BytesMut;
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
@@ -37,20 +37,6 @@ pub enum Start {
 pub fn watch<R: Resource>(api: Api, start: Start) -> BoxStream<'static, Event<R>> {
     let watcher = Watcher::new(api, Selection::default(), start);
     futures::stream::unfold(watcher, async |mut watcher| Some((watcher.next().await, watcher))).boxed()
-}
-
-/// Like [`watch`], but yields each failure before it tries again, so that the reader can give up.
-pub fn try_watch<R: Resource>(api: Api, selection: Selection) -> BoxStream<'static, Result<Event<R>, Arc<ApiError>>> {
-    let start = (Watcher::new(api, selection, Start::Consistent), None::<Arc<ApiError>>);
-    let steps = futures::stream::unfold(start, async |(mut watcher, failure)| {
-        if let Some(error) = failure {
-            watcher.recover(&error).await;
-        }
-        let step = watcher.step().await.map_err(Arc::new);
-        let failure = step.as_ref().err().cloned();
-        Some((step.transpose(), (watcher, failure)))
-    });
-    steps.filter_map(std::future::ready).boxed()
 }
 
 struct Watcher<R> {

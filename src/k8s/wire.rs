@@ -10,10 +10,6 @@ use crate::model::Text;
 #[allow(clippy::large_enum_variant, reason = "generated, and never kept")]
 mod generated {
     include!(concat!(env!("OUT_DIR"), "/kubernetes.rs"));
-
-    pub mod plugin {
-        include!(concat!(env!("OUT_DIR"), "/kubernetes.plugin.rs"));
-    }
 }
 
 pub(super) const MEDIA_TYPE: &str = "application/vnd.kubernetes.protobuf";
@@ -39,7 +35,6 @@ macro_rules! resources {
         }
     )*};
 }
-pub(crate) use resources;
 
 resources! {
     CsiNode "/apis/storage.k8s.io/v1" "csinodes",

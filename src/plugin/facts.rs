@@ -45,6 +45,15 @@ pub enum Scope {
     },
 }
 
+impl Scope {
+    pub fn namespace(&self) -> Option<&str> {
+        match self {
+            Self::OnNode { namespace, .. } => namespace.as_deref(),
+            Self::All | Self::One(_) | Self::Named(_) => None,
+        }
+    }
+}
+
 /// Says what an RBAC rule would have to allow.
 impl fmt::Display for Query {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -69,7 +78,7 @@ macro_rules! facts {
         pub enum Kind { $($kind,)* }
 
         impl Kind {
-            fn plural(self) -> &'static str {
+            pub fn plural(self) -> &'static str {
                 match self { $(Self::$kind => stringify!($plural),)* }
             }
         }

@@ -28,7 +28,7 @@ impl Disk {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Pod {
     pub key: Text,
     pub uid: Text,
@@ -51,13 +51,13 @@ impl Pod {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct PodVolume {
     pub name: Text,
     pub source: PodSource,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum PodSource {
     /// The pod must own the claim of an `ephemeral` volume.
     Claim { key: Text, ephemeral: bool },
@@ -67,7 +67,7 @@ pub enum PodSource {
     Other,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Claim {
     pub uid: Text,
     /// The UID of the owner that controls it.
@@ -76,7 +76,7 @@ pub struct Claim {
     pub volume: Option<Text>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Volume {
     pub name: Text,
     pub deleting: bool,
@@ -94,13 +94,13 @@ impl Volume {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ClaimRef {
     pub key: Text,
     pub uid: Text,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Attachment {
     /// All that the sidecar knows of it.
     pub core: model::Attachment,
@@ -124,7 +124,7 @@ pub struct AttachmentError {
     pub message: Text,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
     /// The controller manager attaches its volumes, and not its kubelet.
     pub managed: bool,
@@ -132,7 +132,7 @@ pub struct Node {
     pub in_use: BTreeSet<Disk>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct CsiNode(pub Vec<Registration>);
 
 impl CsiNode {
@@ -141,14 +141,14 @@ impl CsiNode {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Registration {
     pub driver: Text,
     pub node_id: Text,
     pub limit: Option<usize>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct CsiDriver {
     pub attach_required: bool,
     pub group_policy: GroupPolicy,
@@ -169,7 +169,7 @@ pub enum GroupPolicy {
     None,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Lease {
     pub holder: Option<Text>,
     pub renewed: i64,
@@ -177,5 +177,5 @@ pub struct Lease {
 }
 
 /// Only that it exists.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Secret;

@@ -24,6 +24,9 @@ pub async fn load(flags: &Connection) -> Result<Config> {
         let Connection { context, cluster, user, .. } = flags.clone();
         connect::select(&merged, &KubeConfigOptions { context, cluster, user }).context("kubeconfig")?
     };
+    if let Some(namespace) = &flags.namespace {
+        config.default_namespace = namespace.to_string();
+    }
     if flags.impersonate.is_some() {
         config.auth_info.impersonate.clone_from(&flags.impersonate);
         config.auth_info.impersonate_groups = Some(flags.impersonate_groups.clone());

@@ -1,36 +1,33 @@
 //! Feeds decisions from the API server: once, or again after each change.
 
+mod client;
 mod config;
 mod convert;
-mod follow;
+mod reads;
+mod watch;
+mod writes;
 
 use anyhow::{Result, bail};
-pub use follow::Follower;
 use futures::future::try_join_all;
+use http::StatusCode;
+pub use reads::Cluster;
+pub use watch::Watches;
+pub use writes::Write;
 
-use self::convert::Readable;
+use self::{client::ApiError, convert::Readable};
 use super::{
     cli::Connection,
     exit::Refusal,
-    facts::{Answer, Decided, Facts, Kind, Query, Scope, Stop, Table, split},
+    facts::{Answer, Decided, Facts, Kind, Query, Scope, Stop},
     objects::*,
 };
-use crate::k8s::{Api, ApiError, InFlight, Listing, Selection, connect};
 
-/// Brings facts up to date with what was just read.
-type Edit = Box<dyn FnOnce(&mut Facts)>;
-
-pub struct Cluster {
-    pub api: Api,
-    /// From `-n`, or else from the context.
-    pub namespace: String,
-}
+/// Adds to facts what was just read.
+type Addition = Box<dyn FnOnce(&mut Facts)>;
 
 impl Cluster {
     pub async fn connect(flags: &Connection) -> Result<Self> {
-        let config = config::load(flags).await?;
-        let namespace = flags.namespace.as_deref().unwrap_or(&config.default_namespace).to_owned();
-        Ok(Self { api: Api::new(connect::client(config)?, None, InFlight::default()), namespace })
+        Ok(Self { client: client::new(config::load(flags).await?)? })
     }
 
     /// Runs `decision` on the cluster as it is now.
@@ -52,58 +49,36 @@ impl Cluster {
         }
     }
 
-    /// Reads all objects of these kinds side by side, which is quicker than a decision asking for one after another.
-    pub async fn survey(&self, kinds: &[Kind]) -> Result<Facts> {
+    /// Lists these kinds side by side, which is quicker than a decision asking for one after another.
+    pub async fn list_all(&self, kinds: &[Kind]) -> Result<Facts> {
         let answers = try_join_all(kinds.iter().map(|&kind| self.answer(Query { kind, scope: Scope::All }))).await?;
         let mut facts = Facts::default();
         answers.into_iter().for_each(|add| add(&mut facts));
         Ok(facts)
     }
 
-    async fn answer(&self, query: Query) -> Result<Edit, ApiError> {
-        let read = match query.kind {
-            Kind::Attachment => self.read::<Attachment>(&query.scope).await,
-            Kind::Claim => self.read::<Claim>(&query.scope).await,
-            Kind::CsiDriver => self.read::<CsiDriver>(&query.scope).await,
-            Kind::CsiNode => self.read::<CsiNode>(&query.scope).await,
-            Kind::Lease => self.read::<Lease>(&query.scope).await,
-            Kind::Node => self.read::<Node>(&query.scope).await,
-            Kind::Pod => self.read::<Pod>(&query.scope).await,
-            Kind::Secret => self.read::<Secret>(&query.scope).await,
-            Kind::Volume => self.read::<Volume>(&query.scope).await,
-        };
-        match read {
-            Ok(add) => Ok(Box::new(|facts| {
-                add(facts);
+    async fn answer(&self, query: Query) -> Result<Addition, ApiError> {
+        match query.kind {
+            Kind::Attachment => self.answer_as::<Attachment>(query).await,
+            Kind::Claim => self.answer_as::<Claim>(query).await,
+            Kind::CsiDriver => self.answer_as::<CsiDriver>(query).await,
+            Kind::CsiNode => self.answer_as::<CsiNode>(query).await,
+            Kind::Lease => self.answer_as::<Lease>(query).await,
+            Kind::Node => self.answer_as::<Node>(query).await,
+            Kind::Pod => self.answer_as::<Pod>(query).await,
+            Kind::Secret => self.answer_as::<Secret>(query).await,
+            Kind::Volume => self.answer_as::<Volume>(query).await,
+        }
+    }
+
+    async fn answer_as<T: Readable>(&self, query: Query) -> Result<Addition, ApiError> {
+        match self.read::<T>(&query).await {
+            Ok(mut found) => Ok(Box::new(move |facts| {
+                T::table_mut(facts).append(&mut found);
                 facts.note(query, Answer::Read);
             })),
-            Err(error) if error.is_forbidden() => Ok(Box::new(|facts| facts.note(query, Answer::Forbidden))),
+            Err(error) if error.is(StatusCode::FORBIDDEN) => Ok(Box::new(|facts| facts.note(query, Answer::Forbidden))),
             Err(error) => Err(error),
         }
-    }
-
-    async fn read<T: Readable>(&self, scope: &Scope) -> Result<Edit, ApiError> {
-        let mut found = Table::new();
-        if let Scope::One(key) = scope {
-            let (namespace, name) = split(key);
-            let namespace = Some(namespace).filter(|namespace| !namespace.is_empty());
-            found.extend(self.api.get(namespace, name).await?.map(T::convert));
-        } else {
-            let mut listing = Listing::new(self.api.clone(), selection(scope), true);
-            while let Some(object) = listing.next().await? {
-                found.extend([T::convert(object)]);
-            }
-        }
-        Ok(Box::new(move |facts| T::table_mut(facts).append(&mut found)))
-    }
-}
-
-fn selection(scope: &Scope) -> Selection {
-    let all = Selection::default();
-    match scope {
-        Scope::All => all,
-        Scope::One(name) | Scope::Named(name) => all.with_field("metadata.name", name),
-        Scope::OnNode { node, namespace: None } => all.with_field("spec.nodeName", node),
-        Scope::OnNode { node, namespace: Some(within) } => all.with_field("spec.nodeName", node).in_namespace(within),
     }
 }

@@ -9,7 +9,7 @@ use crate::{
     model::Text,
     plugin::{
         cli::{Goal, Pair, Timeout},
-        cluster::{Cluster, Follower},
+        cluster::{Cluster, Watches, Write},
         decide::guard::{self, AttachStep},
         exit::TimedOut,
         facts::{Decided, Facts, Scope, Stop},
@@ -38,7 +38,7 @@ pub async fn attach(cluster: &Cluster, Pair { volume, node }: &Pair, timeout: Ti
             AttachStep::WaitOut(attachment) => waiter.gone(&attachment, false).await?,
             AttachStep::Create(disk) => {
                 let name = disk.attachment_name(node);
-                if cluster.api.create_attachment(&name, &disk.driver, volume, node).await? {
+                if cluster.create_attachment(&disk, volume, node).await? == Write::Done {
                     break (name.into(), None);
                 }
                 waiter.ensure_time_left(format!("VolumeAttachment {name} is in the way"))?;
@@ -70,7 +70,7 @@ pub async fn detach(cluster: &Cluster, Pair { volume, node }: &Pair, timeout: Ti
         // Any change since the guards looked may be a mount's mark, so they look again.
         let mut current = Some(attachment.core.meta.clone());
         while let Some(meta) = current.take_if(|meta| !meta.deleting)
-            && !cluster.api.delete_attachment(&meta).await?
+            && cluster.delete_attachment(&meta).await? == Write::Conflict
         {
             current = cluster.decide(decision).await?.into_iter().map(|it| it.core.meta).find(|it| it.uid == meta.uid);
             if current.is_some() {
@@ -127,11 +127,11 @@ impl<'a> Waiter<'a> {
             Err(state) => state,
         };
         let left = self.ensure_time_left(state.clone())?;
-        let mut follower = Follower::default().of::<Attachment>(self.cluster, scope);
+        let mut watches = Watches::default().of::<Attachment>(self.cluster, scope);
         let following = async {
             loop {
-                follower.advance().await?;
-                match self.cluster.decide_with(&mut follower.facts, &check).await? {
+                watches.changed().await?;
+                match self.cluster.decide_with(&mut watches.facts, &check).await? {
                     Ok(done) => return Ok(done),
                     Err(now) => state = now,
                 }

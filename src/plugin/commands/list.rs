@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::table::Table;
 use crate::plugin::{
     cli::{Format, List},
-    cluster::{Cluster, Follower},
+    cluster::{Cluster, Watches},
     decide::rows::{self, Row, State},
     facts::{Kind, Scope, split},
     objects::{Attachment, Claim, CsiDriver, Node, Pod, Volume},
@@ -26,7 +26,7 @@ pub async fn list(cluster: &Cluster, flags: &List, namespace: Option<&str>) -> R
     let is_chosen = |row: &Row| is_chosen(row, flags, namespace.filter(|_| !flags.all_namespaces));
     if !flags.watch {
         let kinds = [Kind::Pod, Kind::Claim, Kind::Volume, Kind::Attachment, Kind::Node, Kind::CsiDriver];
-        let mut rows = cluster.decide_with(&mut cluster.survey(&kinds).await?, rows::all).await?;
+        let mut rows = cluster.decide_with(&mut cluster.list_all(&kinds).await?, rows::all).await?;
         rows.retain(is_chosen);
         return terminal::write(&match flags.output {
             Some(Format::Json) => terminal::json(&Document { items: &rows })?,
@@ -39,7 +39,7 @@ pub async fn list(cluster: &Cluster, flags: &List, namespace: Option<&str>) -> R
         });
     }
 
-    let mut follower = Follower::default()
+    let mut watches = Watches::default()
         .of::<Pod>(cluster, Scope::All)
         .of::<Claim>(cluster, Scope::All)
         .of::<Volume>(cluster, Scope::All)
@@ -48,8 +48,8 @@ pub async fn list(cluster: &Cluster, flags: &List, namespace: Option<&str>) -> R
         .of::<CsiDriver>(cluster, Scope::All);
     let mut before = Vec::new();
     loop {
-        follower.advance().await?;
-        let rows = cluster.decide_with(&mut follower.facts, rows::all).await?;
+        watches.changed().await?;
+        let rows = cluster.decide_with(&mut watches.facts, rows::all).await?;
         let changed = changes(&before, &rows, is_chosen);
         terminal::write(&match flags.output {
             Some(Format::Json) => changed.iter().map(terminal::json).collect::<Result<_>>()?,

@@ -9,7 +9,7 @@ use crate::plugin::{
 };
 
 pub async fn why(cluster: &Cluster, pod: &str) -> Result<()> {
-    let key = format!("{}/{pod}", cluster.namespace);
+    let key = format!("{}/{pod}", cluster.namespace());
     let explanation = cluster.decide(|facts| explain(facts, &key, super::now())).await?;
     let mut tree = plain(&explanation.heading) + "\n";
     if explanation.chains.is_empty() {

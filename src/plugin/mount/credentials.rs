@@ -62,5 +62,5 @@ async fn read_again(cluster: &Cluster, record: &Record) -> Result<Credentials> {
 
 async fn secrets(cluster: &Cluster, secret: Option<&SecretRef>) -> Result<Secrets> {
     let Some(secret) = secret else { return Ok(Secrets::default()) };
-    cluster.api.secret(secret).await?.map_err(Error::msg)
+    cluster.secret(secret).await
 }

@@ -20,7 +20,7 @@ pub use up::mount;
 
 use self::record::Record;
 use super::{
-    cluster::Cluster,
+    cluster::{Cluster, Write},
     exit::Refusal,
     mark::{self, Mark},
     objects::Attachment,
@@ -55,7 +55,8 @@ async fn set_mark(cluster: &Cluster, record: &Record, mounted: bool) -> Result<(
             if mounted { mark.targets.insert(record.target.clone()) } else { mark.targets.remove(&record.target) };
         let value = (!mark.targets.is_empty()).then(|| stored::to_json(&mark)).transpose()?;
         if !changed
-            || cluster.api.annotate_attachment(&attachment.core.meta, mark::ANNOTATION, value.as_deref()).await?
+            || cluster.annotate::<Attachment>(&attachment.core.meta, mark::ANNOTATION, value.as_deref()).await?
+                == Write::Done
         {
             return Ok(());
         }

@@ -1,0 +1,166 @@
+//! Keeps facts current by watching, and says when they are not.
+
+use std::{collections::HashSet, mem, time::Duration};
+
+use anyhow::{Result, bail};
+use futures::{
+    StreamExt,
+    stream::{self, LocalBoxStream, SelectAll},
+};
+use http::StatusCode;
+use kube::runtime::watcher::{self, Event, watcher};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::{
+    client::ApiError,
+    convert::Readable,
+    reads::{Cluster, field_selector},
+};
+use crate::plugin::{
+    exit::Refusal,
+    facts::{Answer, Facts, Kind, Query, Scope, Table},
+    terminal,
+};
+
+/// Changes come in bursts, and deciding once for each burst is enough.
+const BURST: Duration = Duration::from_millis(50);
+/// After this many seconds a watch is renewed, which shows whether the API server is still there.
+const WATCH_SECONDS: u32 = 25;
+const RELIST_DELAY: Duration = Duration::from_secs(2);
+
+/// Brings facts up to date, and says whether that changed them.
+type Edit = Box<dyn FnOnce(&mut Facts) -> bool>;
+
+enum Update {
+    Listed(Query, Edit),
+    Changed(Edit),
+    Failed(Kind, ApiError),
+}
+
+#[derive(Default)]
+pub struct Watches {
+    pub facts: Facts,
+    updates: SelectAll<LocalBoxStream<'static, Update>>,
+    /// Never listed so far.
+    unlisted: HashSet<Kind>,
+    /// Not listed since their watch failed.
+    stale: HashSet<Kind>,
+}
+
+impl Watches {
+    /// Adds a watch. Each kind may have one.
+    pub fn of<T: Readable>(mut self, cluster: &Cluster, scope: Scope) -> Self {
+        let config = watcher::Config { field_selector: field_selector(&scope), ..watcher::Config::default() };
+        let (api, config) = (cluster.api::<T>(None), config.timeout(WATCH_SECONDS).page_size(T::PAGE_SIZE));
+        let start = move || watcher(api.clone(), config.clone()).boxed();
+        // A watcher does not say when it has recovered, and from some errors it never does. So each error ends it.
+        let events = stream::unfold((Some(start()), start), |(running, start)| async move {
+            let mut running = match running {
+                Some(running) => running,
+                None => {
+                    sleep(RELIST_DELAY).await;
+                    start()
+                }
+            };
+            let event = running.next().await?;
+            let running = event.is_ok().then_some(running);
+            Some((event, (running, start)))
+        });
+        let (query, mut listed) = (Query { kind: T::KIND, scope }, Table::<T>::new());
+        let updates = events.filter_map(move |event| std::future::ready(update(&query, &mut listed, event)));
+        self.updates.push(updates.boxed_local());
+        self.unlisted.insert(T::KIND);
+        self
+    }
+
+    /// Returns when the facts have changed and all of them are current.
+    pub async fn changed(&mut self) -> Result<()> {
+        let mut changed = false;
+        while !(changed && self.is_current()) {
+            let Some(update) = self.updates.next().await else { bail!("nothing is watched") };
+            changed |= self.apply(update)?;
+            let end = Instant::now() + BURST;
+            while Instant::now() < end
+                && let Ok(Some(update)) = timeout_at(end, self.updates.next()).await
+            {
+                changed |= self.apply(update)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn is_current(&self) -> bool {
+        self.unlisted.is_empty() && self.stale.is_empty()
+    }
+
+    /// Returns whether the facts have changed.
+    fn apply(&mut self, update: Update) -> Result<bool> {
+        match update {
+            Update::Listed(query, edit) => {
+                self.unlisted.remove(&query.kind);
+                if self.stale.remove(&query.kind) && self.stale.is_empty() {
+                    terminal::tell("note", "the API server answers again");
+                }
+                self.facts.note(query, Answer::Read);
+                Ok(edit(&mut self.facts))
+            }
+            Update::Changed(edit) => Ok(edit(&mut self.facts)),
+            Update::Failed(_, error) if error.is(StatusCode::FORBIDDEN) => bail!(Refusal(error.to_string())),
+            // Routine: the version to watch from has expired, and the list that follows makes up for it.
+            Update::Failed(_, error) if error.is(StatusCode::GONE) => Ok(false),
+            Update::Failed(kind, error) if self.unlisted.contains(&kind) => Err(error.into()),
+            Update::Failed(kind, error) => {
+                if self.stale.is_empty() {
+                    terminal::warn(format!("{error}; what is shown is stale until the API server answers again"));
+                }
+                self.stale.insert(kind);
+                Ok(false)
+            }
+        }
+    }
+}
+
+fn update<T: Readable>(
+    query: &Query,
+    listed: &mut Table<T>,
+    event: watcher::Result<Event<T::Object>>,
+) -> Option<Update> {
+    match event {
+        Ok(Event::Init) => listed.clear(),
+        Ok(Event::InitApply(object)) => listed.extend([T::convert(object)]),
+        Ok(Event::InitDone) => {
+            let whole = mem::take(listed);
+            let replace = |facts: &mut Facts| {
+                *T::table_mut(facts) = whole;
+                true
+            };
+            return Some(Update::Listed(query.clone(), Box::new(replace)));
+        }
+        Ok(Event::Apply(object)) => {
+            let (key, object) = T::convert(object);
+            // Most changes, such as a Node's heartbeat, are to fields that we drop.
+            let put = move |facts: &mut Facts| {
+                let changed = T::table(facts).get(&key) != Some(&object);
+                T::table_mut(facts).insert(key, object);
+                changed
+            };
+            return Some(Update::Changed(Box::new(put)));
+        }
+        Ok(Event::Delete(object)) => {
+            let (key, _) = T::convert(object);
+            return Some(Update::Changed(Box::new(move |facts| T::table_mut(facts).remove(&key).is_some())));
+        }
+        Err(error) => return Some(Update::Failed(T::KIND, api_error(T::KIND, error))),
+    }
+    None
+}
+
+fn api_error(kind: Kind, error: watcher::Error) -> ApiError {
+    let (verb, cause) = match error {
+        watcher::Error::InitialListFailed(cause) => ("list", cause),
+        watcher::Error::WatchStartFailed(cause) | watcher::Error::WatchFailed(cause) => ("watch", cause),
+        watcher::Error::WatchError(status) => ("watch", kube::Error::Api(status)),
+        other => ("watch", kube::Error::Service(other.into())),
+    };
+    ApiError::new(format!("{verb} {}", kind.plural()), cause)
+}
