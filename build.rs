@@ -3,19 +3,18 @@
 use std::error::Error;
 
 /// Messages that can hold credentials get no `Debug`, so that no log line can print them.
-const SENSITIVE: [&str; 7] = [
+const SENSITIVE: [&str; 6] = [
     ".csi.v1.ControllerPublishVolumeRequest",
     ".csi.v1.ControllerPublishVolumeResponse",
     ".csi.v1.ControllerUnpublishVolumeRequest",
     ".csi.v1.NodePublishVolumeRequest",
     ".csi.v1.NodeStageVolumeRequest",
     ".csi.v1.VolumeCapability",
-    ".kubernetes",
 ];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
-    let files = protox::compile(["csi.proto", "kubernetes.proto"], ["proto"])?;
+    let files = protox::compile(["csi.proto"], ["proto"])?;
     tonic_prost_build::configure()
         .build_server(false)
         .build_transport(false)

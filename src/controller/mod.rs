@@ -21,7 +21,7 @@ use crate::{
     csi,
     election::Term,
     engine::{self, Effect, Engine, Task},
-    k8s::{Api, ApiError, Events},
+    k8s::{ApiError, Client},
     model::{Driver, Meta, Operation, Volume},
     queue::Backoff,
     reconcile::{Outcome, drift::Audit},
@@ -35,8 +35,7 @@ const DRAIN_TIME: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub struct Surroundings {
     pub config: Arc<Config>,
-    pub api: Api,
-    pub events: Events,
+    pub api: Client,
     pub metrics: Metrics,
     pub health: Health,
 }
@@ -106,11 +105,11 @@ impl Controller {
 
     /// Works until `term` ends, which cancels everything, or until `stop` is ready and what is under way has finished.
     pub async fn lead(&mut self, csi: &csi::Client, term: &Term, stop: impl Future<Output = ()>) -> Ending {
-        let Surroundings { config, api, events, metrics, .. } = &self.around;
+        let Surroundings { config, api, metrics, .. } = &self.around;
         let (engine, watches) = (&mut self.engine, &mut self.watches);
         let driver = engine.driver().clone();
         let hands = Hands { api, csi, driver: &driver, term, error_codes: config.error_codes };
-        let narrator = Narrator { events, max_reply_length: config.max_grpc_log_length };
+        let narrator = Narrator { api, max_reply_length: config.max_grpc_log_length };
         let audit_period = config.reconcile_sync.filter(|_| driver.can.publish && driver.can.list_published_nodes);
 
         let (mut stop, mut ended) = (pin!(stop), pin!(term.ended()));

@@ -1,16 +1,17 @@
 //! Tells the operator what happens to each attachment, in the log and in Events.
 
+use k8s_openapi::api::core::v1::ObjectReference;
 use tracing::{Span, debug, info, info_span, trace, warn};
 
 use crate::{
     engine::{Notice, Task},
-    k8s::{ApiError, Events},
+    k8s::{ApiError, ApiServer, Client, Warning},
     model::{Attachment, Change, Meta, Operation, Volume},
     reconcile::{self, Outcome, Request, message},
 };
 
 pub struct Narrator<'a> {
-    pub events: &'a Events,
+    pub api: &'a Client,
     pub max_reply_length: Option<usize>,
 }
 
@@ -30,7 +31,7 @@ impl Narrator<'_> {
                     Operation::Detach => "DetachFailed",
                 };
                 warn!(error = failure.message, "Failed to {}", failure.operation.verb());
-                return self.events.warn(&attachment.meta, reason, &failure.message);
+                return self.event(&attachment.meta, reason, &failure.message);
             }
             Notice::Drifted => {
                 ("VolumeDrifted", "The driver no longer lists the volume on its node; publishing it again")
@@ -40,7 +41,7 @@ impl Narrator<'_> {
             }
         };
         warn!("{text}");
-        self.events.warn(&attachment.meta, reason, text);
+        self.event(&attachment.meta, reason, text);
     }
 
     pub fn outcome(&self, Task { attachment, vanished, request }: &Task, outcome: &Outcome) {
@@ -68,10 +69,21 @@ impl Narrator<'_> {
                 let text =
                     message::cut(&format!("The driver does not know the earlier node ID {:?}: {error}", call.node_id));
                 warn!("{text}");
-                self.events.warn(&attachment.meta, "EarlierNodeUnknown", &text);
+                self.event(&attachment.meta, "EarlierNodeUnknown", &text);
             }
             _ => {}
         }
+    }
+
+    fn event(&self, attachment: &Meta, reason: &'static str, message: &str) {
+        let object = ObjectReference {
+            api_version: Some("storage.k8s.io/v1".into()),
+            kind: Some("VolumeAttachment".into()),
+            name: Some(attachment.name.to_string()),
+            uid: Some(attachment.uid.to_string()),
+            ..ObjectReference::default()
+        };
+        self.api.warn(Warning { object, reason, message: message.into() });
     }
 
     fn keys<'a>(&self, keys: impl Iterator<Item = &'a String>) -> String {

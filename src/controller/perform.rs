@@ -7,13 +7,13 @@ use crate::{
     csi,
     election::Term,
     engine::Task,
-    k8s::{Api, ApiError, Write},
-    model::{Change, Driver, Failure, Meta},
+    k8s::{ApiError, ApiServer, Client, Write},
+    model::{Change, Driver, Failure, Meta, VolumeChange},
     reconcile::{Outcome, Request, message},
 };
 
 pub struct Hands<'a> {
-    pub api: &'a Api,
+    pub api: &'a Client,
     pub csi: &'a csi::Client,
     pub driver: &'a Driver,
     pub term: &'a Term,
@@ -31,7 +31,8 @@ impl Hands<'_> {
     }
 
     pub async fn release(&self, volume: Meta) -> Finished {
-        let result = self.api.release_volume(self.driver, &volume).await.map(Write::current);
+        let result =
+            self.api.patch_volume(self.driver, &volume, &VolumeChange::RemoveFinalizer).await.map(Write::current);
         Finished::Release(volume, result)
     }
 
@@ -47,7 +48,9 @@ impl Hands<'_> {
             }
             Request::Write(change) => self.write(attachment, change).await?,
             Request::ReadVolume(name) => Outcome::Volume(self.api.volume(name).await?),
-            Request::HoldVolume(volume) => Outcome::Volume(self.api.hold_volume(self.driver, volume).await?.current()),
+            Request::HoldVolume(volume) => Outcome::Volume(
+                self.api.patch_volume(self.driver, volume, &VolumeChange::AddFinalizer).await?.current(),
+            ),
             Request::ReadSecret(secret) => {
                 self.api.secret(secret).await?.map_or_else(Outcome::Rejected, Outcome::Secret)
             }
@@ -59,7 +62,7 @@ impl Hands<'_> {
     }
 
     async fn write(&self, attachment: &Meta, change: &Change) -> Result<Outcome, ApiError> {
-        Ok(match self.api.change(self.driver, attachment, change).await? {
+        Ok(match self.api.patch_attachment(self.driver, attachment, change).await? {
             Write::Done(written) => Outcome::Written(written),
             Write::Outdated(current) => Outcome::Attachment(current),
         })

@@ -1,75 +1,139 @@
 //! Warnings as Events, where RBAC allows them. They never hold up the work that they are about.
 
 use std::{
+    collections::{HashMap, hash_map::Entry},
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-    time::{Duration, Instant},
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
 };
 
 use http::StatusCode;
-use serde_json::{Value, json};
-use tokio::{sync::mpsc, time::sleep};
+use k8s_openapi::api::core::v1::Event;
+use serde_json::json;
+use tokio::{sync::mpsc, time::Instant};
 use tracing::{debug, info};
 
-use super::{Api, Rate, api::Request, patch::now};
-use crate::model::Meta;
+use super::{
+    error::ApiError,
+    patch::{self, now},
+    port::Warning,
+    rate::Rate,
+    request::{Request, Sender},
+};
 
 const PER_SECOND: f64 = 0.5;
 const BURST: u32 = 10;
 /// Events beyond these are dropped; the status and the log still have them.
 const MAX_WAITING: usize = 32;
+const MAX_COUNTS: usize = 1024;
 const FORBIDDEN_PAUSE: Duration = Duration::from_secs(600);
 
-#[derive(Clone)]
-pub struct Events(mpsc::Sender<Value>);
+/// The warnings that wait to be written, by their Event's name, and how often each has happened meanwhile.
+type Waiting = Arc<Mutex<HashMap<String, (Warning, i32)>>>;
 
-impl Events {
-    pub fn start(api: Api) -> Self {
-        let (sender, receiver) = mpsc::channel(MAX_WAITING);
-        tokio::spawn(send(api, receiver));
-        Self(sender)
+#[derive(Clone)]
+pub struct Recorder {
+    waiting: Waiting,
+    order: mpsc::Sender<String>,
+}
+
+impl Recorder {
+    pub fn start(sender: &Sender) -> Self {
+        let (waiting, (order, names)) = (Waiting::default(), mpsc::channel(MAX_WAITING));
+        let sender = sender.with_rate(Some(Rate::new(PER_SECOND, BURST)));
+        tokio::spawn(Writer { sender, counts: HashMap::new(), forbidden: HashMap::new() }.run(waiting.clone(), names));
+        Self { waiting, order }
     }
 
-    pub fn warn(&self, attachment: &Meta, reason: &str, message: &str) {
-        let Ok(place) = self.0.try_reserve() else { return };
-        // A repeat gets the same name, so the API server keeps one Event for it until that expires.
-        let fingerprint = BuildHasherDefault::<DefaultHasher>::new().hash_one((&attachment.uid, reason, message));
-        place.send(json!({
-            "metadata": {"name": format!("csi-attacher.{fingerprint:016x}")},
-            "involvedObject": {
-                "apiVersion": "storage.k8s.io/v1",
-                "kind": "VolumeAttachment",
-                "name": attachment.name,
-                "uid": attachment.uid,
-            },
+    pub fn record(&self, warning: Warning) {
+        // A repeat gets the same name, also from another replica.
+        let identity = (&warning.object.uid, &warning.object.name, warning.reason, &warning.message);
+        let name = format!("csi-attacher.{:016x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(identity));
+        match self.waiting.lock().unwrap_or_else(PoisonError::into_inner).entry(name) {
+            Entry::Occupied(mut entry) => entry.get_mut().1 = entry.get().1.saturating_add(1),
+            Entry::Vacant(entry) if self.order.try_send(entry.key().clone()).is_ok() => _ = entry.insert((warning, 1)),
+            Entry::Vacant(_) => {}
+        }
+    }
+}
+
+struct Writer {
+    sender: Sender,
+    /// The `count` of the Events last written. Forgetting one only costs requests.
+    counts: HashMap<String, i32>,
+    /// When each verb was last refused in each namespace.
+    forbidden: HashMap<(&'static str, String), (Instant, ApiError)>,
+}
+
+impl Writer {
+    async fn run(mut self, waiting: Waiting, mut names: mpsc::Receiver<String>) {
+        while let Some(name) = names.recv().await {
+            let next = waiting.lock().unwrap_or_else(PoisonError::into_inner).remove(&name);
+            let Some((warning, times)) = next else { continue };
+            if self.counts.len() == MAX_COUNTS {
+                self.counts.clear();
+            }
+            match self.write(&name, &warning, times).await {
+                Ok(count) => self.counts.extend(count.map(|count| (name, count))),
+                Err(error) => debug!(%error, "Dropped an Event"),
+            }
+        }
+    }
+
+    /// Returns the Event's `count`.
+    async fn write(&mut self, name: &str, warning: &Warning, times: i32) -> Result<Option<i32>, ApiError> {
+        // Events about objects without a namespace live in `default`.
+        let namespace = warning.object.namespace.as_deref().unwrap_or("default");
+        let patch = |body| Request::patch::<Event>(Some(namespace), name, patch::merge(body));
+        let repeat = |count: i32| patch(json!({"count": count.saturating_add(times), "lastTimestamp": now()}));
+        // If this finds nothing, the Event has expired. Where `patch` is forbidden, only `create` can tell.
+        if let Some(count) = self.counts.remove(name)
+            && let Ok(Some(count)) = self.send("patch", namespace, repeat(count)).await
+        {
+            return Ok(Some(count));
+        }
+        let event = json!({
+            "metadata": {"name": name},
+            "involvedObject": warning.object,
             "type": "Warning",
-            "reason": reason,
-            "message": message,
+            "reason": warning.reason,
+            "message": warning.message,
             "source": {"component": "csi-attacher"},
             "firstTimestamp": now(),
             "lastTimestamp": now(),
-            "count": 1,
-        }));
+            "count": times,
+        });
+        match self.send("create", namespace, Request::create::<Event>(namespace, &event)).await {
+            // An empty patch reads the count without the right to `get`.
+            Err(error) if error.code() == Some(StatusCode::CONFLICT) => {
+                let count = self.send("patch", namespace, patch(json!({}))).await?;
+                self.send("patch", namespace, count.and_then(repeat)).await
+            }
+            result => result,
+        }
+    }
+
+    async fn send(
+        &mut self,
+        verb: &'static str,
+        namespace: &str,
+        request: Option<Request>,
+    ) -> Result<Option<i32>, ApiError> {
+        let right = (verb, namespace.to_owned());
+        if let Some((_, error)) = self.forbidden.get(&right).filter(|(at, _)| at.elapsed() < FORBIDDEN_PAUSE) {
+            return Err(error.clone());
+        }
+        let result = self.sender.fetch::<Event>(request).await;
+        if let Some(error) = result.as_ref().err().filter(|error| error.is_forbidden()) {
+            if self.forbidden.is_empty() {
+                info!(%error, "Not every failure will be recorded as an Event");
+            }
+            self.forbidden.retain(|_, (at, _)| at.elapsed() < FORBIDDEN_PAUSE);
+            self.forbidden.insert(right, (Instant::now(), error.clone()));
+        }
+        Ok(result?.and_then(|event| event.count))
     }
 }
 
-async fn send(api: Api, mut events: mpsc::Receiver<Value>) {
-    let (mut rate, mut forbidden_at) = (Rate::new(PER_SECOND, BURST), None::<Instant>);
-    while let Some(event) = events.recv().await {
-        if forbidden_at.is_some_and(|at| at.elapsed() < FORBIDDEN_PAUSE) {
-            continue;
-        }
-        sleep(rate.take(Instant::now())).await;
-        // Events about objects without a namespace live in `default`.
-        let request = Request::create("events", "/api/v1/namespaces/default/events".into(), &event);
-        match api.fetch::<()>(&request).await {
-            Err(error) if error.is_forbidden() => {
-                if forbidden_at.is_none() {
-                    info!(%error, "Failures will not be recorded as Events");
-                }
-                forbidden_at = Some(Instant::now());
-            }
-            Err(error) if error.code() != Some(StatusCode::CONFLICT) => debug!(%error, "Dropped an Event"),
-            _ => {}
-        }
-    }
-}
+#[cfg(test)]
+mod tests;

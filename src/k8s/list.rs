@@ -1,202 +1,135 @@
-//! Lists objects, decoding each as its bytes arrive, so that no list is ever in memory whole.
+//! Fetches lists as protobuf, which the API server encodes several times faster, for a watcher that reads only JSON.
+//!
+//! The watcher parses a page at once, and a list from the API server's cache comes as one page of any size. So each
+//! reply is read as it arrives, and handed on in small pages under a continue token of our own.
 
-use std::{io, marker::PhantomData, time::Duration};
+use std::io;
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+use http::header::CONTENT_TYPE;
 use http_body_util::BodyExt;
 use kube::client::Body;
-use prost::{Message, decode_length_delimiter};
-use tokio_util::{
-    codec::{Decoder, FramedRead},
-    io::StreamReader,
-};
+use serde_json::Value;
+use tokio::io::{AsyncRead, AsyncReadExt, Take};
+use tokio_util::io::StreamReader;
 
 use super::{
-    Api, ApiError, Selection,
-    api::{Request, escape, within},
-    error::{Action, Cause},
-    wire::{self, MAGIC, Resource},
+    error::ApiError,
+    protobuf::{MAGIC, MEDIA_TYPE, Message},
+    request::{READ_LIMIT, Request, Sender, read, within},
+    schema::{LIST_META, Schema},
 };
 
-/// Bounds the API server's memory and etcd's replies; ours does not depend on it.
-const PAGE_SIZE: usize = 2500;
-/// How long a list may send nothing. With the time that a connection may idle in the pool, it bounds how long a silent
-/// one goes unnoticed.
-const PATIENCE: Duration = Duration::from_secs(30);
+const ACCEPT: &str = "application/vnd.kubernetes.protobuf, application/json";
+const OUR_TOKEN: &str = "rest-of-the-reply";
+const PAGE_BYTES: usize = 64 << 10;
 /// Several times what etcd stores in one object.
-pub(super) const MAX_OBJECT_BYTES: usize = 16 << 20;
+const MAX_OBJECT_BYTES: u64 = 16 << 20;
+/// The keys of the fields 1 and 2. An envelope's field 2 is the list, which has its metadata in 1 and its items in 2.
+const FIELD_1: u64 = 1 << 3 | 2;
+const FIELD_2: u64 = 2 << 3 | 2;
 
-pub struct Listing<R> {
-    api: Api,
-    selection: Selection,
-    /// The query for the page to ask for next.
-    next_page: Option<String>,
-    page: Option<(Action, Frames<Part, Cause>)>,
-    version: u64,
-    kind: PhantomData<R>,
+/// Answers the list requests of one watcher.
+pub struct Pager {
+    sender: Sender,
+    action: String,
+    schema: Schema,
+    unfinished: Option<Reply>,
 }
 
-pub(super) type Frames<T, E> = BoxStream<'static, Result<T, E>>;
+impl Pager {
+    pub fn new(sender: Sender, action: String, schema: Schema) -> Self {
+        Self { sender, action, schema, unfinished: None }
+    }
 
-pub(super) fn frames<D>(body: Body, decoder: D) -> Frames<D::Item, D::Error>
-where
-    D: Decoder<Item: Send, Error: Send> + Send + 'static,
-{
-    FramedRead::new(StreamReader::new(body.into_data_stream().map_err(io::Error::other)), decoder).boxed()
+    pub async fn page(&mut self, url: String) -> Result<Bytes, ApiError> {
+        let unfinished = self.unfinished.take().filter(|_| url.contains(OUR_TOKEN));
+        let mut reply = if let Some(reply) = unfinished {
+            reply
+        } else {
+            let reply = self.sender.open(&Request::read(self.action.clone(), url, ACCEPT)).await?;
+            if !reply.headers().get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(MEDIA_TYPE.as_bytes())) {
+                return read(reply).await;
+            }
+            in_time(Reply::open(reply.into_body())).await?
+        };
+        let page = in_time(reply.page(self.schema)).await?;
+        self.unfinished = (reply.list.limit() > 0).then_some(reply);
+        Ok(page.into())
+    }
 }
 
-impl<R: Resource> Listing<R> {
-    /// A list that is not `consistent` comes from the API server's cache: fast, but of any age.
-    pub fn new(api: Api, selection: Selection, consistent: bool) -> Self {
-        let query = if consistent { format!("limit={PAGE_SIZE}") } else { "resourceVersion=0".into() };
-        Self { api, selection, next_page: Some(query), page: None, version: 0, kind: PhantomData }
+async fn in_time<T>(reading: impl Future<Output = io::Result<T>>) -> Result<T, ApiError> {
+    within(READ_LIMIT, async { reading.await.map_err(ApiError::unreadable) }).await
+}
+
+struct Reply {
+    /// Limited to the length that the envelope gives. A list that is cut short must not pass for a whole one, or the
+    /// rest would count as deleted.
+    list: Take<StreamReader<BoxStream<'static, io::Result<Bytes>>, Bytes>>,
+    metadata: Value,
+}
+
+impl Reply {
+    async fn open(body: Body) -> io::Result<Self> {
+        let chunks = body.into_data_stream().map_err(|error| io::Error::other(ApiError::connection(error)));
+        let mut reader = StreamReader::new(chunks.boxed());
+        if reader.read_u32().await?.to_be_bytes() != *MAGIC {
+            return Err(io::Error::other("it is not Kubernetes' protobuf"));
+        }
+        while varint(&mut reader).await? != FIELD_2 {
+            value(&mut reader).await?;
+        }
+        let length = varint(&mut reader).await?;
+        Ok(Self { list: reader.take(length), metadata: Value::Object(Default::default()) })
     }
 
-    /// The version to watch from, once the list has ended.
-    pub fn version(&self) -> u64 {
-        self.version
-    }
-
-    pub async fn next(&mut self) -> Result<Option<R>, ApiError> {
-        loop {
-            let Some((action, parts)) = &mut self.page else {
-                let Some(query) = self.next_page.take() else { return Ok(None) };
-                let request = Request::collection::<R>("list", &self.selection, &query);
-                let parts = frames(self.api.open(&request, PATIENCE).await?, Splitter::Magic);
-                self.page = Some((request.action, parts));
-                continue;
-            };
-            match within(PATIENCE, parts.try_next()).await.map_err(|cause| action.failed(cause))? {
-                Some(Part::Item(bytes)) => {
-                    return R::decode(bytes).map(Some).map_err(|error| action.failed(error.into()));
+    async fn page(&mut self, schema: Schema) -> io::Result<Vec<u8>> {
+        let (mut page, mut separator) = (br#"{"items":["#.to_vec(), "");
+        while self.list.limit() > 0 && page.len() < PAGE_BYTES {
+            match (varint(&mut self.list).await?, value(&mut self.list).await?) {
+                (FIELD_1, metadata) => self.metadata = serde_json::to_value(Message(LIST_META, &metadata))?,
+                (FIELD_2, item) => {
+                    page.extend(std::mem::replace(&mut separator, ",").bytes());
+                    serde_json::to_writer(&mut page, &Message(schema, &item))?;
                 }
-                Some(Part::Meta(meta)) => {
-                    self.version = wire::version(&meta.resource_version);
-                    let token = wire::text(&meta.continue_token);
-                    self.next_page =
-                        (!token.is_empty()).then(|| format!("limit={PAGE_SIZE}&continue={}", escape(&token)));
-                }
-                None => self.page = None,
+                _ => {}
             }
         }
+        let mut metadata = self.metadata.clone();
+        if self.list.limit() > 0 {
+            metadata["continue"] = OUR_TOKEN.into();
+        } else {
+            // Only a connection that was read to its end is used again.
+            tokio::io::copy_buf(self.list.get_mut(), &mut tokio::io::sink()).await?;
+        }
+        page.extend(format!(r#"],"metadata":{metadata}}}"#).bytes());
+        Ok(page)
     }
 }
 
-enum Part {
-    Meta(wire::ListMeta),
-    Item(Bytes),
-}
-
-/// Splits a list into its parts. The envelope's field 2 holds the list, whose field 1 is its metadata and whose
-/// field 2 repeats for each item. All fields on the way are a one-byte key, a length and that many bytes.
-enum Splitter {
-    Magic,
-    Envelope,
-    List { remaining: usize },
-}
-
-impl Decoder for Splitter {
-    type Item = Part;
-    type Error = Cause;
-
-    fn decode(&mut self, buffer: &mut BytesMut) -> Result<Option<Part>, Cause> {
-        const FIELD_1: u8 = 1 << 3 | 2;
-        const FIELD_2: u8 = 2 << 3 | 2;
-        loop {
-            if matches!(self, Self::Magic) && buffer.len() >= MAGIC.len() {
-                if buffer.split_to(MAGIC.len()) != MAGIC {
-                    return Err(Cause::not_protobuf());
-                }
-                *self = Self::Envelope;
-            }
-            if matches!(self, Self::Magic) {
-                return Ok(None);
-            }
-            // A length ends with the first byte whose top bit is clear.
-            let Some(header) = buffer.iter().skip(1).position(|byte| byte & 0x80 == 0).map(|at| at + 2) else {
-                return Ok(None);
-            };
-            let (key, length) = (buffer[0], decode_length_delimiter(&buffer[1..])?);
-            if matches!(self, Self::Envelope) && key == FIELD_2 {
-                buffer.advance(header);
-                *self = Self::List { remaining: length };
-                continue;
-            }
-            if length > MAX_OBJECT_BYTES {
-                return Err(Cause::Unreadable(format!("an object of {length} bytes")));
-            }
-            if buffer.len() < header + length {
-                return Ok(None);
-            }
-            buffer.advance(header);
-            let field = buffer.split_to(length).freeze();
-            if let Self::List { remaining: remaining @ 1.. } = self {
-                *remaining = remaining.saturating_sub(header + length);
-                match key {
-                    FIELD_1 => return Ok(Some(Part::Meta(wire::ListMeta::decode(field)?))),
-                    FIELD_2 => return Ok(Some(Part::Item(field))),
-                    _ => {}
-                }
-            }
+async fn varint(reader: &mut (impl AsyncRead + Unpin)) -> io::Result<u64> {
+    let mut value = 0;
+    for shift in (0..u64::BITS).step_by(7) {
+        let byte = reader.read_u8().await?;
+        value |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Ok(value);
         }
     }
+    Err(io::Error::other("a number that never ends"))
+}
 
-    /// A list that is cut short must not pass for a whole one, or the rest would count as deleted.
-    fn decode_eof(&mut self, buffer: &mut BytesMut) -> Result<Option<Part>, Cause> {
-        match self.decode(buffer)? {
-            None if !matches!(self, Self::List { remaining: 0 }) => {
-                Err(Cause::Unreadable("the list is cut short".into()))
-            }
-            part => Ok(part),
-        }
+/// A length, and that many bytes.
+async fn value(reader: &mut (impl AsyncRead + Unpin)) -> io::Result<Vec<u8>> {
+    let length = varint(reader).await?;
+    if length > MAX_OBJECT_BYTES {
+        return Err(io::Error::other(format!("an object of {length} bytes")));
     }
+    let mut bytes = vec![0; length as usize];
+    reader.read_exact(&mut bytes).await.map(|_| bytes)
 }
 
 #[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-    use crate::model::fixtures::seeded;
-
-    fn field(number: u8, value: &[u8]) -> Vec<u8> {
-        let mut field = vec![number << 3 | 2];
-        prost::encode_length_delimiter(value.len(), &mut field).unwrap();
-        [&field, value].concat()
-    }
-
-    fn split(bytes: &[u8], chunk: usize) -> Result<Vec<Vec<u8>>, Cause> {
-        let (mut splitter, mut buffer, mut items) = (Splitter::Magic, BytesMut::new(), Vec::new());
-        for chunk in bytes.chunks(chunk) {
-            buffer.extend_from_slice(chunk);
-            while let Some(part) = splitter.decode(&mut buffer)? {
-                if let Part::Item(item) = part {
-                    items.push(item.to_vec());
-                }
-            }
-        }
-        splitter.decode_eof(&mut buffer).map(|_| items)
-    }
-
-    proptest! {
-        #![proptest_config(seeded())]
-
-        #[test]
-        fn a_list_splits_however_it_arrives_and_never_when_cut_short(
-            items in prop::collection::vec(prop::collection::vec(any::<u8>(), 0..300), 0..5),
-            chunk in 1..400_usize,
-            cut in any::<prop::sample::Index>(),
-        ) {
-            let list = [field(1, &field(2, b"42"))].into_iter().chain(items.iter().map(|item| field(2, item)));
-            let body = [MAGIC, &field(1, b"type"), &field(2, &list.flatten().collect::<Vec<_>>())].concat();
-            prop_assert_eq!(split(&[&body[..], &field(3, b""), &field(4, b"")].concat(), chunk).unwrap(), items);
-            prop_assert!(split(&body[..cut.index(body.len())], chunk).is_err());
-        }
-
-        #[test]
-        fn noise_is_never_a_list(noise in prop::collection::vec(any::<u8>(), 0..64)) {
-            prop_assert!(split(&[MAGIC, &[0x12, 0xff, 0x7f], &noise].concat(), 7).is_err());
-        }
-    }
-}
+mod tests;

@@ -1,28 +1,24 @@
-//! Everything that speaks to the API server.
-//!
-//! Objects arrive as protobuf, which the API server encodes several times faster than JSON. `kube` has no protobuf
-//! support, so it supplies the authenticated connection, and listing and watching are done here.
+//! Everything that speaks to the API server. [`ApiServer`] is the port, and [`Client`] is the real thing behind it.
 
-mod api;
+mod client;
 pub mod connect;
-pub mod convert;
 mod error;
 mod events;
-mod in_flight;
+#[cfg(test)]
+mod fixtures;
+mod kinds;
 pub mod leases;
 mod list;
-mod objects;
 mod patch;
+mod port;
+mod protobuf;
 mod rate;
-#[allow(dead_code, reason = "its callers are on their way")]
+mod request;
+mod schema;
 pub mod slim;
 mod watch;
-pub mod wire;
 
-pub use api::{Api, Selection};
+pub use client::Client;
 pub use error::ApiError;
-pub use events::Events;
-pub use in_flight::InFlight;
-pub use objects::Write;
+pub use port::{ApiServer, Freshness, Warning, Watch, WatchEvent, Write};
 pub use rate::Rate;
-pub use watch::{Start, watch};

@@ -5,7 +5,7 @@
 use serde_json::{Value, json};
 
 use crate::model::{
-    Change, Failure, Meta, Operation,
+    Change, Failure, Meta, Operation, VolumeChange,
     names::{NODE_ID_ANNOTATION, RECORD_ANNOTATION},
 };
 
@@ -60,20 +60,26 @@ pub fn attachment(meta: &Meta, finalizer: &str, change: &Change) -> Patch {
     of_metadata(metadata)
 }
 
-pub fn hold_volume(meta: &Meta, finalizer: &str) -> Patch {
-    of_metadata(json!({"uid": meta.uid, "finalizers": [finalizer]}))
-}
-
-pub fn release_volume(meta: &Meta, finalizer: &str) -> Patch {
-    let mut metadata = json!({"uid": meta.uid, REMOVE_FINALIZERS: [finalizer]});
-    // A deletion is final, but a rolled-back migration may since have been resumed.
-    if !meta.deleting {
-        metadata["resourceVersion"] = meta.version.to_string().into();
+pub fn volume(meta: &Meta, finalizer: &str, change: &VolumeChange) -> Patch {
+    let mut metadata = json!({"uid": meta.uid});
+    match change {
+        VolumeChange::AddFinalizer => metadata["finalizers"] = json!([finalizer]),
+        VolumeChange::RemoveFinalizer => {
+            metadata[REMOVE_FINALIZERS] = json!([finalizer]);
+            // A deletion is final, but a rolled-back migration may since have been resumed.
+            if !meta.deleting {
+                metadata["resourceVersion"] = meta.version.to_string().into();
+            }
+        }
     }
     of_metadata(metadata)
 }
 
-pub fn of_metadata(metadata: Value) -> Patch {
+pub fn merge(body: Value) -> Patch {
+    Patch { media_type: MERGE, subresource: "", body }
+}
+
+fn of_metadata(metadata: Value) -> Patch {
     Patch { media_type: STRATEGIC, subresource: "", body: json!({"metadata": metadata}) }
 }
 

@@ -1,148 +1,233 @@
-//! Lists one kind of object, then follows its changes for ever, whatever happens to the API server or the connection.
+//! kube's `watcher` on our slim types, with what it lacks: backoff, a new list where it would retry for ever, and word
+//! of how each watch request fares.
 
-use std::time::Duration;
+use std::{mem, sync::Arc, time::Duration};
 
-use bytes::BytesMut;
-use futures::{StreamExt, TryStreamExt, stream::BoxStream};
-use http::StatusCode;
-use prost::Message;
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
-use tokio_util::codec::LengthDelimitedCodec;
-use tracing::{debug, warn};
+use bytes::Bytes;
+use futures::{
+    StreamExt, TryStreamExt,
+    channel::mpsc::{self, UnboundedReceiver, UnboundedSender},
+    stream::{self, BoxStream},
+};
+use http::{Response, StatusCode};
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::Frame;
+use kube::{
+    Api,
+    client::Body,
+    runtime::watcher::{self, Config, Event, watcher},
+};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep},
+};
 
 use super::{
-    Api, ApiError, Selection,
-    api::Request,
-    error::{Action, Cause},
-    list::{Frames, Listing, MAX_OBJECT_BYTES, frames},
-    wire::{self, Resource},
+    error::ApiError,
+    kinds::{Kind, Slim},
+    list::Pager,
+    port::{Freshness, Watch, WatchEvent},
+    request::{JSON, Request, Sender, within},
 };
-use crate::model::Event;
 
-/// The API server is asked to end each watch after this time. One that it has not ended within [`GRACE`] more has
-/// gone silent, which no TCP keepalive would tell where a proxy answers for the other end.
-const WATCH_SECONDS: u64 = 25;
-const GRACE: Duration = Duration::from_secs(10);
+/// The API server is asked to end each watch after this time, so a longer silence means that it cannot be heard. No TCP
+/// keepalive would tell that where a proxy answers for the other end.
+const WATCH_SECONDS: u32 = 25;
+/// Both run out before the watcher's own 30 s, after which it would try again without a word.
+const SILENCE_LIMIT: Duration = Duration::from_secs(29);
+const ACCEPT_LIMIT: Duration = Duration::from_secs(20);
+/// A watch that ends sooner has failed, as in client-go.
+const SHORTEST_WATCH: Duration = Duration::from_secs(1);
+/// After this many watches that neither brought a change nor ended well, being accepted is no longer a success.
+const TRUSTED_WATCHES: u32 = 3;
+/// Bounds the API server's memory and etcd's replies in a consistent list.
+const PAGE_SIZE: u32 = 2500;
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const MAX_PAUSE: Duration = Duration::from_secs(5);
 
-/// Which list a watch begins with. Any later one is consistent.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Start {
-    Cached,
-    Consistent,
-}
-
-/// The stream never ends: it logs failures and tries again.
-pub fn watch<R: Resource>(api: Api, start: Start) -> BoxStream<'static, Event<R>> {
-    let watcher = Watcher::new(api, Selection::default(), start);
-    futures::stream::unfold(watcher, async |mut watcher| Some((watcher.next().await, watcher))).boxed()
-}
-
-struct Watcher<R> {
-    api: Api,
-    selection: Selection,
-    start: Start,
-    version: u64,
-    pause: Duration,
-    state: State<R>,
-}
-
-enum State<R> {
-    Unlisted,
-    Listing(Listing<R>),
-    Unwatched,
-    Watching { action: Action, frames: Frames<BytesMut, std::io::Error>, since: Instant },
-}
-
-impl<R: Resource> Watcher<R> {
-    fn new(api: Api, selection: Selection, start: Start) -> Self {
-        Self { api, selection, start, version: 0, pause: FIRST_PAUSE, state: State::Unlisted }
-    }
-
-    async fn next(&mut self) -> Event<R> {
-        loop {
-            match self.step().await {
-                Ok(Some(event)) => return event,
-                Ok(None) => {}
-                Err(error) => self.recover(&error).await,
-            }
-        }
-    }
-
-    async fn step(&mut self) -> Result<Option<Event<R>>, ApiError> {
-        let consistent = self.start == Start::Consistent;
-        match &mut self.state {
-            State::Unlisted => {
-                self.state = State::Listing(Listing::new(self.api.clone(), self.selection.clone(), consistent));
-                Ok(Some(Event::ListBegun))
-            }
-            State::Listing(listing) => {
-                if let Some(object) = listing.next().await? {
-                    return Ok(Some(Event::Listed(object)));
-                }
-                self.version = listing.version();
-                // A cached list could be older than what we know by now.
-                self.start = Start::Consistent;
-                self.state = State::Unwatched;
-                Ok(Some(Event::ListEnded { version: self.version, consistent }))
-            }
-            State::Unwatched => {
-                let (version, since) = (self.version, Instant::now());
-                let query = format!(
-                    "watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&resourceVersion={version}"
-                );
-                let request = Request::collection::<R>("watch", &self.selection, &query);
-                let codec = LengthDelimitedCodec::builder().max_frame_length(MAX_OBJECT_BYTES).new_codec();
-                let frames = frames(self.api.open(&request, GRACE).await?, codec);
-                self.state = State::Watching { action: request.action, frames, since };
-                Ok(None)
-            }
-            State::Watching { action, frames, since } => {
-                let limit = Duration::from_secs(WATCH_SECONDS) + GRACE;
-                let frame = timeout_at(*since + limit, frames.try_next()).await.map_err(|_| Cause::Silence(limit));
-                let Some(frame) = frame.and_then(|frame| Ok(frame?)).map_err(|cause| action.failed(cause))? else {
-                    // A server that ends each watch at once must not make us spin.
-                    sleep_until(*since + Duration::from_secs(1)).await;
-                    self.state = State::Unwatched;
-                    return Ok(None);
-                };
-                let (version, event) = decode(frame).map_err(|cause| action.failed(cause))?;
-                (self.version, self.pause) = (version, FIRST_PAUSE);
-                Ok(event)
-            }
-        }
-    }
-
-    async fn recover(&mut self, error: &ApiError) {
-        // The API server no longer has our version (410), or does not have it yet (504, after a restart or restore).
-        let lost = matches!(error.code(), Some(StatusCode::GONE | StatusCode::GATEWAY_TIMEOUT));
-        let relist = lost || matches!(self.state, State::Listing(_)) || matches!(error.cause, Cause::Unreadable(_));
-        self.state = if relist { State::Unlisted } else { State::Unwatched };
-        if lost {
-            debug!(%error, "Listing again");
-        } else {
-            warn!(%error, "Cannot follow the cluster; trying again");
-        }
-        sleep(self.pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-        self.pause = (self.pause * 2).min(MAX_PAUSE);
-    }
-}
-
-/// The version that a frame brings us to, and its event unless it is a bookmark.
-fn decode<R: Resource>(frame: BytesMut) -> Result<(u64, Option<Event<R>>), Cause> {
-    let event = wire::WatchEvent::decode(frame.freeze())?;
-    let raw = event.object.unwrap_or_default().raw;
-    if event.r#type == "ERROR" {
-        let code = u16::try_from(wire::decode::<wire::Status>(raw.clone())?.code).unwrap_or_default();
-        return Err(Cause::refusal(StatusCode::from_u16(code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), raw));
-    }
-    let object: R = wire::decode(raw)?;
-    let version = object.version();
-    let event = match &*event.r#type {
-        b"ADDED" | b"MODIFIED" => Some(Event::Changed(object)),
-        b"DELETED" => Some(Event::Deleted(object)),
-        _ => None,
+pub fn watch<K: Kind, T: 'static>(
+    sender: &Sender,
+    first: Freshness,
+    convert: impl Fn(K::Model) -> T + 'static,
+) -> Watch<T> {
+    let (report, reports) = mpsc::unbounded();
+    let supervisor = Supervisor::<K> {
+        sender: sender.clone(),
+        freshness: first,
+        watcher: None,
+        report,
+        reports,
+        is_open: false,
+        unproven: 0,
+        pause: FIRST_PAUSE,
+        wait: None,
     };
-    Ok((version, event))
+    let events = stream::unfold((Box::new(supervisor), convert), async |(mut supervisor, convert)| {
+        let event = supervisor.next(|object| convert(object.model)).await;
+        Some((event, (supervisor, convert)))
+    });
+    events.boxed_local()
 }
+
+/// What the watcher and its requests report. One channel carries both, which keeps them in order.
+#[allow(clippy::large_enum_variant, reason = "the large one is the usual one")]
+enum Report<K: Kind> {
+    Watcher(watcher::Result<Event<Slim<K>>>),
+    Accepted,
+    Ended(Result<(), ApiError>),
+    Succeeded,
+}
+
+struct Supervisor<K: Kind> {
+    sender: Sender,
+    /// Of the next watcher's list.
+    freshness: Freshness,
+    watcher: Option<BoxStream<'static, watcher::Result<Event<Slim<K>>>>>,
+    report: UnboundedSender<Report<K>>,
+    reports: UnboundedReceiver<Report<K>>,
+    /// Whether a watch was accepted and has not failed.
+    is_open: bool,
+    /// The watches accepted since one brought a change or ended well.
+    unproven: u32,
+    /// What the next failure will cost, and what the last one has yet to.
+    pause: Duration,
+    wait: Option<Duration>,
+}
+
+impl<K: Kind> Supervisor<K> {
+    async fn next<T>(&mut self, convert: impl Fn(Slim<K>) -> T) -> WatchEvent<T> {
+        loop {
+            let event = match self.receive().await {
+                Report::Watcher(Ok(event)) => event,
+                Report::Watcher(Err(error)) => return self.watcher_failed(error),
+                Report::Accepted => {
+                    (self.is_open, self.unproven) = (true, self.unproven.saturating_add(1));
+                    if self.unproven > TRUSTED_WATCHES {
+                        continue;
+                    }
+                    return WatchEvent::Succeeded;
+                }
+                Report::Ended(_) if !self.is_open => continue,
+                Report::Ended(Err(error)) => return self.failed(error.during(&action::<K>("watch"))),
+                Report::Ended(Ok(())) => {
+                    self.prove();
+                    continue;
+                }
+                Report::Succeeded => return WatchEvent::Succeeded,
+            };
+            match event {
+                Event::InitDone => _ = self.report.unbounded_send(Report::Succeeded),
+                Event::Apply(_) | Event::Delete(_) => self.prove(),
+                Event::Init | Event::InitApply(_) => {}
+            }
+            return WatchEvent::Changed(match event {
+                Event::Init => Event::Init,
+                Event::InitApply(object) => Event::InitApply(convert(object)),
+                Event::InitDone => Event::InitDone,
+                Event::Apply(object) => Event::Apply(convert(object)),
+                Event::Delete(object) => Event::Delete(convert(object)),
+            });
+        }
+    }
+
+    async fn receive(&mut self) -> Report<K> {
+        if let Some(wait) = self.wait.take() {
+            sleep(wait).await;
+        }
+        let watcher = self.watcher.get_or_insert_with(|| {
+            let config = match mem::replace(&mut self.freshness, Freshness::Consistent) {
+                // kube asks the API server's cache only for a list without a limit.
+                Freshness::Cached => Config { page_size: None, ..Config::default().any_semantic() },
+                Freshness::Consistent => Config::default().page_size(PAGE_SIZE),
+            };
+            watcher(Api::all(client(&self.sender, self.report.clone())), config.timeout(WATCH_SECONDS)).boxed()
+        });
+        loop {
+            tokio::select! {
+                biased;
+                Some(report) = self.reports.next() => return report,
+                Some(step) = watcher.next() => drop(self.report.unbounded_send(Report::Watcher(step))),
+            }
+        }
+    }
+
+    /// The watch works.
+    fn prove(&mut self) {
+        self.pause = FIRST_PAUSE;
+        if mem::take(&mut self.unproven) > TRUSTED_WATCHES {
+            _ = self.report.unbounded_send(Report::Succeeded);
+        }
+    }
+
+    fn watcher_failed<T>(&mut self, error: watcher::Error) -> WatchEvent<T> {
+        use watcher::Error::{InitialListFailed, WatchError, WatchStartFailed};
+        let verb = if matches!(error, InitialListFailed(_)) { "list" } else { "watch" };
+        let resumable = matches!(error, WatchStartFailed(_) | WatchError(_));
+        let error = match error {
+            InitialListFailed(kube::Error::Service(error)) | WatchStartFailed(kube::Error::Service(error)) => {
+                error.downcast().map_or_else(ApiError::other, |error| *error)
+            }
+            WatchError(status) => {
+                let code = StatusCode::from_u16(status.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+                ApiError::status(code, &status.reason, &status.message)
+            }
+            // serde's own text may quote an object, mount options included.
+            _ => ApiError::unreadable("it is not the objects in JSON"),
+        };
+        // The API server no longer has our version (410), or does not have it yet (504, after a restart or restore).
+        if !resumable || matches!(error.code(), Some(StatusCode::GONE | StatusCode::GATEWAY_TIMEOUT)) {
+            self.watcher = None;
+        }
+        self.failed(error.during(&action::<K>(verb)))
+    }
+
+    fn failed<T>(&mut self, error: ApiError) -> WatchEvent<T> {
+        self.is_open = false;
+        self.wait = Some(self.pause.mul_f64(0.5 + fastrand::f64() / 2.0));
+        self.pause = (self.pause * 2).min(MAX_PAUSE);
+        WatchEvent::Failed(error)
+    }
+}
+
+fn action<K: Kind>(verb: &str) -> String {
+    format!("{verb} {}", K::URL_PATH_SEGMENT)
+}
+
+/// The client of one watcher: a tower service that pages its lists and reports on its watches.
+fn client<K: Kind>(sender: &Sender, report: UnboundedSender<Report<K>>) -> kube::Client {
+    let pager = Arc::new(Mutex::new(Pager::new(sender.clone(), action::<K>("list"), K::SCHEMA)));
+    // As in client-go, a watch does not count against the rate.
+    let sender = sender.with_rate(None);
+    let service = tower::service_fn(move |request: http::Request<Body>| {
+        let (pager, sender, report) = (pager.clone(), sender.clone(), report.clone());
+        let (url, is_list) = (request.uri().to_string(), request.extensions().get() == Some(&"list"));
+        async move {
+            if is_list {
+                return Ok(Response::new(Body::from(pager.lock().await.page(url).await?).boxed_unsync()));
+            }
+            let reply = within(ACCEPT_LIMIT, sender.open(&Request::read(action::<K>("watch"), url, JSON))).await?;
+            _ = report.unbounded_send(Report::Accepted);
+            let frames = observe(reply.into_body(), report).map(|chunk| Ok(Frame::data(chunk)));
+            Ok::<_, ApiError>(Response::new(StreamBody::new(frames).boxed_unsync()))
+        }
+    });
+    kube::Client::new(service, "")
+}
+
+/// The body of a watch. However that ends, the watcher sees a plain end and resumes.
+fn observe<K: Kind>(body: Body, report: UnboundedSender<Report<K>>) -> BoxStream<'static, Bytes> {
+    let start = (body.into_data_stream().map_err(ApiError::connection), report, Instant::now());
+    let chunks = stream::unfold(start, async |(mut chunks, report, since)| {
+        let end = match within(SILENCE_LIMIT, chunks.try_next()).await {
+            Ok(Some(chunk)) => return Some((chunk, (chunks, report, since))),
+            Ok(None) if since.elapsed() < SHORTEST_WATCH => Err(ApiError::other("the watch ended at once")),
+            end => end.map(drop),
+        };
+        _ = report.unbounded_send(Report::Ended(end));
+        None
+    });
+    chunks.fuse().boxed()
+}
+
+#[cfg(test)]
+mod tests;

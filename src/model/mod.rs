@@ -16,7 +16,7 @@ pub use attachment::{Attachment, Change, Failure, Operation, Source};
 pub use call::{AccessMode, AccessType, CallError, Capability, Code, Publish, Unpublish};
 pub use driver::{Abilities, Driver};
 pub use record::{Record, UnreadableRecord};
-pub use volume::{AccessModes, Profile, SecretRef, Spec, Volume};
+pub use volume::{AccessModes, Profile, SecretRef, Spec, Volume, VolumeChange};
 
 /// Immutable text that objects, indexes and requests share without copying.
 pub type Text = Arc<str>;

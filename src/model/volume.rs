@@ -24,6 +24,13 @@ impl Volume {
     }
 }
 
+/// A write to a PersistentVolume.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum VolumeChange {
+    AddFinalizer,
+    RemoveFinalizer,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Spec {
     pub handle: Text,

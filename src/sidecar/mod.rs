@@ -3,11 +3,11 @@
 mod driver;
 mod life;
 
-use std::{io::Write, process::ExitCode, sync::Arc, time::Duration};
+use std::{io::Write, process::ExitCode, sync::Arc};
 
 use anyhow::Context;
 use tokio::{
-    runtime::{Builder, Runtime},
+    runtime::Builder,
     signal::unix::{SignalKind, signal},
 };
 use tokio_util::sync::CancellationToken;
@@ -16,11 +16,9 @@ use tracing::{error, info, warn};
 use crate::{
     config::{self, ApiRate, Config, Exit},
     controller::Surroundings,
-    k8s::{Api, Events, InFlight, Rate, connect},
+    k8s::{Client, Rate, connect},
     telemetry::{self, Health, Metrics, Server},
 };
-
-const GATHERING_TIME: Duration = Duration::from_millis(3);
 
 /// Runs the sidecar with the process's arguments, until SIGTERM or SIGINT.
 pub fn run() -> ExitCode {
@@ -36,9 +34,9 @@ pub fn run() -> ExitCode {
         }
     };
     telemetry::init(config.log);
-    let in_flight = InFlight::default();
-    let result = runtime(in_flight.clone()).map(|runtime| {
-        let result = runtime.block_on(serve(config, in_flight));
+    // One thread does, as nearly all time goes to waiting.
+    let result = Builder::new_current_thread().enable_all().build().map(|runtime| {
+        let result = runtime.block_on(serve(config));
         // A name lookup or credential plugin that hangs must not delay the exit.
         runtime.shutdown_background();
         result
@@ -52,18 +50,7 @@ pub fn run() -> ExitCode {
     }
 }
 
-/// One thread does, as nearly all time goes to waiting. Most of the rest goes to waking up, so during a burst the thread
-/// lets a few replies gather before it looks for them.
-fn runtime(in_flight: InFlight) -> std::io::Result<Runtime> {
-    let gather = move || {
-        if in_flight.is_crowded() {
-            std::thread::sleep(GATHERING_TIME);
-        }
-    };
-    Builder::new_current_thread().enable_all().on_thread_park(gather).build()
-}
-
-async fn serve(config: Config, in_flight: InFlight) -> anyhow::Result<()> {
+async fn serve(config: Config) -> anyhow::Result<()> {
     let shutdown = shutdown_signal().context("cannot listen for signals")?;
     let credentials = connect::load(config.kubeconfig.as_deref()).await?;
     let rate = match config.api_rate {
@@ -72,7 +59,7 @@ async fn serve(config: Config, in_flight: InFlight) -> anyhow::Result<()> {
     };
     // Leases get connections of their own and no rate limit, so that they never wait behind other traffic.
     let leases = config.leader_election.as_ref().map(|_| connect::client(credentials.clone())).transpose()?;
-    let api = Api::new(connect::client(credentials)?, rate, in_flight);
+    let api = Client::new(connect::client(credentials)?, rate);
 
     let (metrics, health) = (Metrics::new(), Health::default());
     if let Some(http) = &config.http {
@@ -81,7 +68,7 @@ async fn serve(config: Config, in_flight: InFlight) -> anyhow::Result<()> {
     info!(version = env!("CARGO_PKG_VERSION"), "Starting csi-attacher");
     config.warnings.iter().for_each(|warning| warn!("{warning}"));
 
-    let around = Surroundings { config: Arc::new(config), events: Events::start(api.clone()), api, metrics, health };
+    let around = Surroundings { config: Arc::new(config), api, metrics, health };
     tokio::task::LocalSet::new().run_until(life::live(&around, leases.as_ref(), &shutdown)).await;
     info!("Stopped");
     Ok(())

@@ -2,6 +2,7 @@
 
 mod admission;
 mod backoff;
+mod client;
 mod crashes;
 mod credentials;
 mod deploy;

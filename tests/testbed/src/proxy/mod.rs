@@ -28,6 +28,10 @@ pub enum Fault {
     Hold(Gate),
     /// It takes effect, and its answer waits at the gate.
     HoldReply(Gate),
+    /// It is answered in JSON, whatever it asks for.
+    OnlyJson,
+    /// It arrives with this query in place of its own.
+    Query(String),
 }
 
 /// One request, recorded on arrival.

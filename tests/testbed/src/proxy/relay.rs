@@ -65,9 +65,9 @@ impl Relay {
 
     /// An error closes the connection.
     async fn answer(&self, incoming: http::Request<Incoming>) -> Result<Response<Body>> {
-        let (head, body) = incoming.into_parts();
+        let (mut head, body) = incoming.into_parts();
         let body = body.collect().await?.to_bytes();
-        let request = Request { method: head.method, uri: head.uri, body, at: Instant::now(), status: None };
+        let mut request = Request { method: head.method, uri: head.uri, body, at: Instant::now(), status: None };
         let hook = lock(&self.hook).clone();
         let fault = hook(&request);
         let index = {
@@ -76,8 +76,11 @@ impl Relay {
             requests.len() - 1
         };
 
-        if let Fault::Hold(gate) = &fault {
-            gate.pass().await;
+        match &fault {
+            Fault::Hold(gate) => gate.pass().await,
+            Fault::OnlyJson => _ = head.headers.insert(header::ACCEPT, HeaderValue::from_static("application/json")),
+            Fault::Query(query) => request.uri = format!("{}?{query}", request.path()).parse()?,
+            _ => {}
         }
         let response = match fault {
             Fault::Status(code) => refusal(code.try_into()?)?,

@@ -1,0 +1,177 @@
+//! Single requests: their URLs, time limits and pace.
+
+use std::{
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{
+    Method, Response, StatusCode,
+    header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER},
+};
+use kube::{Resource, api::GetParams, client::Body, core::Status};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep, timeout},
+};
+use tracing::trace;
+
+use super::{error::ApiError, patch::Patch, protobuf, rate::Rate};
+
+pub const JSON: &str = "application/json";
+/// The API server gives up on a write after 34 s and on a read after 60 s. Only its reply says why, so we outwait it.
+const WRITE_LIMIT: Duration = Duration::from_secs(34 + 5);
+pub const READ_LIMIT: Duration = Duration::from_secs(60 + 5);
+/// Each request in flight has a connection of its own, so this also bounds their memory.
+const MAX_IN_FLIGHT: usize = 32;
+/// How often a request is sent while the answer is 429. The caller's backoff takes over from there.
+const MAX_SENDS: u32 = 5;
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
+
+pub struct Request {
+    /// For errors and the log.
+    action: String,
+    method: Method,
+    url: String,
+    accept: &'static str,
+    body: Option<(&'static str, Bytes)>,
+}
+
+impl Request {
+    pub fn read(action: String, url: String, accept: &'static str) -> Self {
+        Self { action, method: Method::GET, url, accept, body: None }
+    }
+
+    /// `None` if nothing can have that name.
+    pub fn get<K: Resource<DynamicType = ()>>(namespace: Option<&str>, name: &str) -> Option<Self> {
+        Self::about::<K>("get", namespace, name, "")
+    }
+
+    pub fn patch<K: Resource<DynamicType = ()>>(namespace: Option<&str>, name: &str, patch: Patch) -> Option<Self> {
+        let body = Some((patch.media_type, patch.body.to_string().into()));
+        Some(Self { method: Method::PATCH, body, ..Self::about::<K>("patch", namespace, name, patch.subresource)? })
+    }
+
+    pub fn create<K: Resource<DynamicType = ()>>(namespace: &str, object: &Value) -> Option<Self> {
+        let action = format!("create {} in {namespace:?}", K::plural(&()));
+        let body = Some((JSON, object.to_string().into()));
+        Some(Self { method: Method::POST, body, ..Self::read(action, collection::<K>(Some(namespace))?, JSON) })
+    }
+
+    fn about<K: Resource<DynamicType = ()>>(
+        verb: &str,
+        namespace: Option<&str>,
+        name: &str,
+        subresource: &str,
+    ) -> Option<Self> {
+        let get = kube::core::Request::new(collection::<K>(namespace)?).get(name, &GetParams::default()).ok()?;
+        let name = namespace.map_or_else(|| name.to_owned(), |namespace| format!("{namespace}/{name}"));
+        let action = format!("{verb} {}{subresource} {name:?}", K::plural(&()));
+        Some(Self::read(action, format!("{}{subresource}", get.uri().path()), JSON))
+    }
+}
+
+/// kube checks names, but only escapes a namespace.
+fn collection<K: Resource<DynamicType = ()>>(namespace: Option<&str>) -> Option<String> {
+    let invalid = namespace.is_some_and(|namespace| matches!(namespace, "" | "." | "..") || namespace.contains('/'));
+    (!invalid).then(|| K::url_path(&(), namespace))
+}
+
+/// Sends requests. Clones share the limits.
+#[derive(Clone)]
+pub struct Sender {
+    client: kube::Client,
+    rate: Option<Arc<Mutex<Rate>>>,
+    in_flight: Arc<Semaphore>,
+}
+
+impl Sender {
+    pub fn new(client: kube::Client, rate: Option<Rate>) -> Self {
+        let rate = rate.map(|rate| Arc::new(Mutex::new(rate)));
+        Self { client, rate, in_flight: Arc::new(Semaphore::new(MAX_IN_FLIGHT)) }
+    }
+
+    /// The same connections under other limits.
+    pub fn with_rate(&self, rate: Option<Rate>) -> Self {
+        Self::new(self.client.clone(), rate)
+    }
+
+    /// The object in the reply, or `None` if there is no such object.
+    pub async fn fetch<T: DeserializeOwned>(&self, request: Option<Request>) -> Result<Option<T>, ApiError> {
+        let Some(request) = request else { return Ok(None) };
+        // Held while a 429 is waited out, so that an overloaded API server slows all our requests.
+        let _permit = self.in_flight.acquire().await;
+        let object = async {
+            let body = read(self.open(&request).await?).await?;
+            // serde's own text may quote the body, which may be a Secret.
+            serde_json::from_slice(&body).map_err(|_| ApiError::unreadable("it is not the object in JSON"))
+        };
+        match object.await {
+            Err(error) if error.is_not_found() => Ok(None),
+            result => result.map(Some).map_err(|error| error.during(&request.action)),
+        }
+    }
+
+    /// A successful reply, with its body unread.
+    pub async fn open(&self, request: &Request) -> Result<Response<Body>, ApiError> {
+        let limit = if request.method == Method::GET { READ_LIMIT } else { WRITE_LIMIT };
+        let mut sends = 0;
+        loop {
+            self.keep_pace().await;
+            let reply = within(limit, self.send(request)).await?;
+            let code = reply.status();
+            trace!(request = request.action, status = code.as_u16(), "The API server answered");
+            if code.is_success() {
+                return Ok(reply);
+            }
+            let seconds = reply.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+            let error = refusal(code, &read(reply).await.unwrap_or_default());
+            let Some(seconds) = seconds.filter(|_| code == StatusCode::TOO_MANY_REQUESTS) else { return Err(error) };
+            sleep(Duration::from_secs(seconds).min(MAX_RETRY_AFTER)).await;
+            sends += 1;
+            if sends == MAX_SENDS {
+                return Err(error);
+            }
+        }
+    }
+
+    async fn keep_pace(&self) {
+        let Some(rate) = &self.rate else { return };
+        let wait = rate.lock().unwrap_or_else(PoisonError::into_inner).take(Instant::now().into_std());
+        if !wait.is_zero() {
+            sleep(wait).await;
+        }
+    }
+
+    async fn send(&self, request: &Request) -> Result<Response<Body>, ApiError> {
+        let head = http::Request::builder().method(&request.method).uri(&request.url).header(ACCEPT, request.accept);
+        let request = match &request.body {
+            Some((media_type, body)) => head.header(CONTENT_TYPE, *media_type).body(body.clone().into()),
+            None => head.body(Body::empty()),
+        };
+        self.client.send(request.map_err(ApiError::connection)?).await.map_err(ApiError::connection)
+    }
+}
+
+pub async fn read(reply: Response<Body>) -> Result<Bytes, ApiError> {
+    within(READ_LIMIT, async { reply.into_body().collect_bytes().await.map_err(ApiError::connection) }).await
+}
+
+/// A connection can go silent without closing, so nothing is awaited without a limit.
+pub async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
+    timeout(limit, work).await.unwrap_or_else(|_| Err(ApiError::no_answer(limit)))
+}
+
+/// The API server refuses in the format that was asked for, but its filters and proxies may use plain text.
+fn refusal(code: StatusCode, body: &[u8]) -> ApiError {
+    match serde_json::from_slice::<Status>(protobuf::status(body).as_deref().unwrap_or(body)) {
+        Ok(status) if !status.message.is_empty() => ApiError::status(code, &status.reason, &status.message),
+        _ => ApiError::status(code, "", &String::from_utf8_lossy(body).trim().chars().take(200).collect::<String>()),
+    }
+}
+
+#[cfg(test)]
+mod tests;
