@@ -1,9 +1,9 @@
 //! The time and memory of the plugin with 10,000 attached volumes and their pods: `cargo bench --bench list`.
 //! `PLUGIN` names another build to measure.
 
-use std::io::Read;
-use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::fs::{File, read_to_string};
+use std::process::Command;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -30,32 +30,51 @@ async fn main() -> Result<()> {
     let scene = Scene::new(Cluster::start(Options::default()).await?, "")?.with_prefix("");
     populate(&scene).await?;
     println!("| Command | Median time | Peak memory |\n|---|---|---|");
-    for arguments in ["list", "list -o wide", "list -o json", "list -o yaml"] {
-        let mut runs = (0..RUNS).map(|_| measure(&scene.cluster, arguments)).collect::<Result<Vec<_>>>()?;
+    let (first, stuck) = (volume(0), node(1));
+    scene.pod("stuck", &first, &stuck).await?;
+    // Each with words that its output must have so many times.
+    for (arguments, words, count) in [
+        ("list", " attached ", VOLUMES),
+        ("list -o wide", " attached ", VOLUMES),
+        ("list -o json", "\"attached\"", VOLUMES),
+        ("list -o yaml", "state: attached\n", VOLUMES),
+        (&format!("why {first}"), ": attached\n", 1),
+        ("why stuck", "held by node", 1),
+        (&format!("why node/{stuck}"), "✓ pod ", VOLUMES / NODES),
+        ("status", &format!(" {VOLUMES}\n"), 1),
+    ] {
+        let mut runs = Vec::new();
+        for _ in 0..RUNS {
+            let (seconds, peak, output) = measure(&scene.cluster, arguments)?;
+            ensure!(output.matches(words).count() == count, "`{arguments}` printed:\n{output:.2000}");
+            runs.push((seconds, peak));
+        }
         runs.sort_by(|a, b| a.0.total_cmp(&b.0));
         let peak = runs.iter().map(|run| run.1).max().unwrap_or_default();
-        println!("| `{arguments}` | {:.1} s | {} MiB |", runs[RUNS / 2].0, peak.div_ceil(1024));
+        println!("| `{arguments}` | {:.2} s | {} MiB |", runs[RUNS / 2].0, peak.div_ceil(1024));
     }
     Ok(())
 }
 
-/// Seconds, and KiB resident at most.
-fn measure(cluster: &Cluster, arguments: &str) -> Result<(f64, u64)> {
+/// Seconds, KiB resident at most, and the output.
+fn measure(cluster: &Cluster, arguments: &str) -> Result<(f64, u64, String)> {
     let binary = std::env::var_os("PLUGIN").unwrap_or(env!("CARGO_BIN_EXE_kubectl-attachments").into());
+    let output = cluster.sandbox().path("output");
     let (start, mut plugin) = (Instant::now(), Command::new(binary));
-    plugin.args(arguments.split(' ')).env("KUBECONFIG", cluster.admin_kubeconfig()).stdout(Stdio::piped());
-    let mut plugin = plugin.spawn()?;
-    let mut stdout = plugin.stdout.take().context("no pipe")?;
-    // The output is built whole and outgrows the pipe, so after its first byte the process is done but still there.
-    stdout.read_exact(&mut [0])?;
-    let status = std::fs::read_to_string(format!("/proc/{}/status", plugin.id()))?;
-    let peak = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1).context("no VmHWM")?.parse()?;
-    let output = std::io::read_to_string(stdout)?;
-    ensure!(plugin.wait()?.success(), "the plugin failed");
-    let seconds = start.elapsed().as_secs_f64();
-    let attached = output.split_whitespace().filter(|word| word.trim_matches(['"', ',']) == "attached").count();
-    ensure!(attached == VOLUMES && !output.contains("unwanted"), "{attached} volumes are listed as attached");
-    Ok((seconds, peak))
+    plugin.args(arguments.split(' ')).env("KUBECONFIG", cluster.admin_kubeconfig()).stdout(File::create(&output)?);
+    let (mut plugin, mut peak) = (plugin.spawn()?, 0);
+    // The kernel keeps the peak, so sampling misses only what the last moment adds.
+    let exit = loop {
+        let status = read_to_string(format!("/proc/{}/status", plugin.id()))?;
+        let sample = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1);
+        peak = sample.map_or(Ok(peak), str::parse)?;
+        match plugin.try_wait()? {
+            Some(exit) => break exit,
+            None => std::thread::sleep(Duration::from_millis(2)),
+        }
+    };
+    ensure!(exit.success(), "the plugin failed");
+    Ok((start.elapsed().as_secs_f64(), peak, read_to_string(output)?))
 }
 
 /// The first volume's objects go through the API server. The rest are copies made in etcd, which saves minutes.
@@ -69,6 +88,7 @@ async fn populate(scene: &Scene) -> Result<()> {
     let pod = scene.pod(&first, &first, &node(0)).await?;
     // This brings it to the size of a real pod.
     pod.patch(json!({ "metadata": { "annotations": { "padding": "x".repeat(4096) } } })).await?;
+    pod.patch_status(json!({ "phase": "Running" })).await?;
 
     let names = |index| [volume(index), node(index), scene.attachment_of(&volume(index), &node(index)).name().into()];
     for key in [

@@ -4,6 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser};
 
+use super::decide::why::SubjectKind;
 use crate::{config, model::Text};
 
 const EXIT_CODES: &str = "Exit codes: 0 success, 1 error, 2 bad command line, 3 refused, 4 timed out";
@@ -34,7 +35,7 @@ pub struct Connection {
     /// The kubeconfig's user to use
     #[arg(long, global = true)]
     pub user: Option<String>,
-    /// The pod's namespace; for list, show only this namespace's volumes
+    /// The subject's namespace; for list, show only this namespace's volumes
     #[arg(short, long, global = true, value_parser = name_of(&[]))]
     pub namespace: Option<Text>,
     /// A user to impersonate
@@ -49,42 +50,18 @@ pub struct Connection {
 pub enum Command {
     /// Compare desired with actual state, by node
     List(List),
-    /// Follow each volume of a pod to its first broken link
-    Why {
-        /// NAME or pod/NAME
-        #[arg(value_parser = name_of(&["pod", "pods", "po"]))]
-        pod: Text,
-    },
+    /// Find what keeps a pod from its volumes, or a volume from moving
+    Why(Why),
+    /// Sum up each driver: its leader, what is pending, its errors and its dead nodes
+    Status(Status),
     /// Attach a volume to a node, and print its publish context
-    Attach {
-        #[command(flatten)]
-        pair: Pair,
-        #[command(flatten)]
-        timeout: Timeout,
-        /// Only create the attachment
-        #[arg(long)]
-        no_wait: bool,
-    },
+    Attach(Attach),
     /// Detach a volume from a node
-    Detach {
-        #[command(flatten)]
-        pair: Pair,
-        #[command(flatten)]
-        timeout: Timeout,
-        /// Detach even a volume that is in use. Finalizers are never removed
-        #[arg(long)]
-        force: bool,
-    },
-    /// Wait until a volume is attached to a node, or detached from it
-    Wait {
-        #[command(flatten)]
-        pair: Pair,
-        #[command(flatten)]
-        timeout: Timeout,
-        /// The state to wait for
-        #[arg(long = "for", value_name = "STATE")]
-        goal: Goal,
-    },
+    Detach(Detach),
+    /// Wait until a volume is attached to a node, or it or all volumes are detached from it
+    Wait(Wait),
+    /// Have the attacher try a failed attach or detach again now
+    Retry(Retry),
     /// On the node: mount an attached volume, as the kubelet would
     Mount(Mount),
     /// On the node: undo a mount
@@ -126,6 +103,103 @@ pub enum Format {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
+pub enum DataFormat {
+    Json,
+    Yaml,
+}
+
+#[derive(Args)]
+pub struct Why {
+    /// A pod's NAME, or KIND/NAME with pod, pvc, pv, node, statefulset or deployment
+    #[arg(value_parser = subject)]
+    pub subject: (SubjectKind, Text),
+    /// Print data, with reason codes
+    #[arg(short, long, value_name = "FORMAT")]
+    pub output: Option<DataFormat>,
+}
+
+#[derive(Args)]
+pub struct Status {
+    /// Show only this driver
+    #[arg(long)]
+    pub driver: Option<String>,
+    /// Print data
+    #[arg(short, long, value_name = "FORMAT")]
+    pub output: Option<DataFormat>,
+}
+
+#[derive(Args)]
+pub struct Attach {
+    #[command(flatten)]
+    pub pair: Pair,
+    #[command(flatten)]
+    pub timeout: Timeout,
+    /// Only create the attachment
+    #[arg(long)]
+    pub no_wait: bool,
+    #[command(flatten)]
+    pub dry_run: DryRunFlag,
+}
+
+#[derive(Args)]
+pub struct Detach {
+    #[command(flatten)]
+    pub pair: Pair,
+    #[command(flatten)]
+    pub timeout: Timeout,
+    /// Detach even a volume that is or may be in use. Finalizers are never removed
+    #[arg(long)]
+    pub force: bool,
+    #[command(flatten)]
+    pub dry_run: DryRunFlag,
+}
+
+#[derive(Args)]
+pub struct DryRunFlag {
+    /// Check and say what would be done; with =server, the API server checks the write too
+    #[arg(long = "dry-run", value_name = "MODE", num_args = 0..=1, require_equals = true)]
+    #[arg(default_value = "none", default_missing_value = "client")]
+    pub mode: DryRun,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum DryRun {
+    #[value(alias = "false")]
+    None,
+    #[value(alias = "true")]
+    Client,
+    Server,
+}
+
+#[derive(Args)]
+pub struct Wait {
+    /// A PersistentVolume: NAME or pv/NAME. Without one, every volume of the node
+    #[arg(value_name = "PV", value_parser = name_of(VOLUME), required_if_eq("goal", "attached"))]
+    pub volume: Option<Text>,
+    /// The node's name
+    #[arg(long, value_parser = name_of(NODE))]
+    pub node: Text,
+    #[command(flatten)]
+    pub timeout: Timeout,
+    /// The state to wait for
+    #[arg(long = "for", value_name = "STATE")]
+    pub goal: Goal,
+    /// Fail, and not just warn, if the PersistentVolume or the node does not exist
+    #[arg(long)]
+    pub must_exist: bool,
+}
+
+#[derive(Args)]
+pub struct Retry {
+    /// A PersistentVolume: NAME or pv/NAME
+    #[arg(value_name = "PV", value_parser = name_of(VOLUME))]
+    pub volume: Text,
+    /// Only on this node
+    #[arg(long, value_parser = name_of(NODE))]
+    pub node: Option<Text>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
 pub enum Goal {
     Attached,
     Detached,
@@ -134,7 +208,7 @@ pub enum Goal {
 #[derive(Args)]
 pub struct Pair {
     /// A PersistentVolume: NAME or pv/NAME
-    #[arg(value_name = "PV", value_parser = name_of(&["pv", "persistentvolume", "persistentvolumes"]))]
+    #[arg(value_name = "PV", value_parser = name_of(VOLUME))]
     pub volume: Text,
     /// The node's name
     #[arg(long, value_parser = name_of(NODE))]
@@ -210,6 +284,20 @@ impl Cli {
 }
 
 const NODE: &[&str] = &["node", "nodes", "no"];
+const VOLUME: &[&str] = &["pv", "persistentvolume", "persistentvolumes"];
+const SUBJECTS: [(SubjectKind, &[&str]); 6] = [
+    (SubjectKind::Pod, &["pod", "pods", "po"]),
+    (SubjectKind::PersistentVolumeClaim, &["pvc", "persistentvolumeclaim", "persistentvolumeclaims"]),
+    (SubjectKind::PersistentVolume, VOLUME),
+    (SubjectKind::Node, NODE),
+    (SubjectKind::StatefulSet, &["statefulset", "statefulsets", "sts", "statefulset.apps"]),
+    (SubjectKind::Deployment, &["deployment", "deployments", "deploy", "deployment.apps"]),
+];
+
+fn subject(text: &str) -> Result<(SubjectKind, Text), &'static str> {
+    let parsed = SUBJECTS.iter().find_map(|(kind, spellings)| Some((*kind, name_of(spellings)(text).ok()?)));
+    parsed.ok_or("expected NAME, or KIND/NAME with pod, pvc, pv, node, statefulset or deployment")
+}
 
 /// Parses `NAME`, or `KIND/NAME` with one of these kinds.
 fn name_of(kinds: &'static [&str]) -> impl Fn(&str) -> Result<Text, String> + Clone {

@@ -1,6 +1,6 @@
 //! `kubectl attachments`: explains a stuck volume, and drives one by hand.
 //!
-//! [`cluster`] reads [`facts`], [`decide`] judges them, and [`commands`] and [`mount`] act and print.
+//! [`cluster`] reads a [`snapshot`], [`decide`] judges it, and [`commands`] and [`mount`] act and print.
 
 mod cli;
 mod cluster;
@@ -8,10 +8,10 @@ mod commands;
 mod completion;
 mod decide;
 mod exit;
-mod facts;
 mod mark;
 mod mount;
 mod objects;
+mod snapshot;
 mod stored;
 mod terminal;
 
@@ -43,10 +43,12 @@ async fn dispatch(Cli { connection, command }: Cli) -> Result<()> {
     let cluster = Cluster::connect(&connection);
     match command {
         Command::List(list) => commands::list(&cluster.await?, &list, connection.namespace.as_deref()).await,
-        Command::Why { pod } => commands::why(&cluster.await?, &pod).await,
-        Command::Attach { pair, timeout, no_wait } => commands::attach(&cluster.await?, &pair, timeout, no_wait).await,
-        Command::Detach { pair, timeout, force } => commands::detach(&cluster.await?, &pair, timeout, force).await,
-        Command::Wait { pair, timeout, goal } => commands::wait(&cluster.await?, &pair, timeout, goal).await,
+        Command::Why(request) => commands::why(&cluster.await?, &request).await,
+        Command::Status(request) => commands::status(&cluster.await?, &request).await,
+        Command::Attach(request) => commands::attach(&cluster.await?, &request).await,
+        Command::Detach(request) => commands::detach(&cluster.await?, &request).await,
+        Command::Wait(request) => commands::wait(&cluster.await?, &request).await,
+        Command::Retry(request) => commands::retry(&cluster.await?, &request).await,
         Command::Mount(request) => mount::mount(&cluster.await?, &request).await,
         Command::Unmount(request) => mount::unmount(cluster, &request).await,
         Command::Completion { shell } => completion::script(shell),

@@ -1,6 +1,11 @@
 //! The plugin's slim objects. A namespaced one goes by the key `namespace/name`, and times are seconds since 1970.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use k8s_openapi::api::core::v1::NodeSelectorTerm;
 
 use super::mark::Mark;
 use crate::model::{self, AccessModes, PublishContext, Spec, Text, names};
@@ -37,12 +42,45 @@ pub struct Pod {
     pub phase: Text,
     /// It is being deleted and none of its containers runs.
     pub stopped: bool,
+    /// When its grace period ends, if it is being deleted.
+    pub deleted: Option<i64>,
+    pub startup: Startup,
+    pub workload: Option<Workload>,
     pub volumes: Vec<PodVolume>,
+}
+
+/// How far a pod has come.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Startup {
+    /// With the scheduler's reason.
+    Unscheduled(Option<Text>),
+    /// Nothing in its status shows that the kubelet is done with the volumes.
+    Creating,
+    /// With what keeps a container from running, if anything does.
+    Mounted(Option<Text>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Workload {
+    pub kind: WorkloadKind,
+    pub name: Text,
+    /// The hash of a Deployment's pod template.
+    pub revision: Option<Text>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WorkloadKind {
+    Deployment,
+    StatefulSet,
 }
 
 impl Pod {
     pub fn is_finished(&self) -> bool {
         matches!(&*self.phase, "Succeeded" | "Failed")
+    }
+
+    pub fn may_need_attachments(&self) -> bool {
+        self.volumes.iter().any(|volume| volume.source != PodSource::Other)
     }
 
     /// As the attach/detach controller judges it.
@@ -59,12 +97,22 @@ pub struct PodVolume {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum PodSource {
-    /// The pod must own the claim of an `ephemeral` volume.
-    Claim { key: Text, ephemeral: bool },
+    Claim {
+        key: Text,
+        owner: ClaimOwner,
+    },
     /// An in-tree source in CSI's terms, or why it cannot be put in them.
     Inline(Result<Spec, Text>),
     /// Nothing that a CSI attacher has a part in.
     Other,
+}
+
+/// Who must own a claim for a pod to use it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ClaimOwner {
+    Anyone,
+    /// As for an ephemeral volume.
+    Pod,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -74,13 +122,21 @@ pub struct Claim {
     pub controller: Option<Text>,
     pub phase: Text,
     pub volume: Option<Text>,
+    /// If it is being deleted, the finalizers that keep it.
+    pub deleting: Option<Arc<[Text]>>,
+}
+
+impl Claim {
+    pub fn bound_volume(&self) -> Option<&Text> {
+        self.volume.as_ref().filter(|_| &*self.phase == "Bound")
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Volume {
-    pub name: Text,
-    pub deleting: bool,
-    pub spec: Result<Spec, Text>,
+    /// All that the sidecar knows of it.
+    pub core: model::Volume,
+    pub node_affinity: Option<Box<[NodeSelectorTerm]>>,
     /// Its source is CSI or one that migrates to CSI, whether or not it could be translated.
     pub is_csi: bool,
     pub claim: Option<ClaimRef>,
@@ -90,7 +146,7 @@ pub struct Volume {
 
 impl Volume {
     pub fn disk(&self) -> Option<Disk> {
-        self.spec.as_ref().ok().map(Disk::of)
+        self.core.spec.as_ref().ok().map(Disk::of)
     }
 }
 
@@ -116,6 +172,19 @@ impl Attachment {
     pub fn is_usable(&self) -> bool {
         self.core.attached && !self.core.meta.deleting
     }
+
+    pub fn names(&self, volume: &str) -> bool {
+        self.core.volume_name().is_some_and(|name| **name == *volume)
+    }
+
+    pub fn has_attacher_finalizer(&self) -> bool {
+        self.core.meta.finalizers.contains(&names::finalizer(&self.core.attacher).into())
+    }
+
+    /// It is being deleted, and only someone else's finalizer keeps it.
+    pub fn is_kept_by_others(&self) -> bool {
+        self.core.meta.deleting && !self.has_attacher_finalizer()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -130,6 +199,24 @@ pub struct Node {
     pub managed: bool,
     pub attached: BTreeSet<Disk>,
     pub in_use: BTreeSet<Disk>,
+    pub created: i64,
+    pub outage: Option<Outage>,
+    pub out_of_service: bool,
+    pub labels: BTreeMap<String, String>,
+}
+
+/// A `Ready` condition that is not true.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Outage {
+    pub since: i64,
+    /// The kubelet itself says so, as opposed to having gone silent.
+    pub reported: bool,
+}
+
+impl Outage {
+    pub fn state(&self) -> &'static str {
+        if self.reported { "NotReady" } else { "unreachable" }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -152,12 +239,13 @@ pub struct Registration {
 pub struct CsiDriver {
     pub attach_required: bool,
     pub group_policy: GroupPolicy,
+    pub created: i64,
 }
 
 /// What holds for a driver that has no CSIDriver object.
 impl Default for CsiDriver {
     fn default() -> Self {
-        Self { attach_required: true, group_policy: GroupPolicy::ReadWriteOnceWithFsType }
+        Self { attach_required: true, group_policy: GroupPolicy::ReadWriteOnceWithFsType, created: 0 }
     }
 }
 
@@ -179,3 +267,24 @@ pub struct Lease {
 /// Only that it exists.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Secret;
+
+/// Only that it exists.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Deployment;
+
+/// Only that it exists.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StatefulSet;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Event {
+    /// The object's UID.
+    pub about: Text,
+    pub is_warning: bool,
+    pub reason: Text,
+    pub message: Text,
+    /// When it last happened.
+    pub time: i64,
+    /// Orders the Events of one second.
+    pub version: u64,
+}

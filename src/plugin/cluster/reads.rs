@@ -7,11 +7,11 @@ use kube::{Api, api::ListParams};
 
 use super::{
     client::{ApiError, ResourceScope, is_name},
-    convert::Readable,
+    readable::Readable,
 };
 use crate::{
     model::{SecretRef, Secrets, Sensitive},
-    plugin::facts::{Query, Scope, Table, split},
+    plugin::snapshot::{Query, Scope, Table, split},
 };
 
 /// The API server, as one user sees it.
@@ -42,6 +42,9 @@ impl Cluster {
     }
 
     async fn list<T: Readable>(&self, query: &Query) -> Result<Table<T>, ApiError> {
+        if !query.scope.namespace().is_none_or(is_name) {
+            return Ok(Table::new());
+        }
         let api = self.api::<T>(query.scope.namespace());
         let mut page = ListParams { field_selector: field_selector(&query.scope), ..ListParams::default() };
         page.limit = Some(T::PAGE_SIZE);
@@ -83,9 +86,10 @@ impl Cluster {
 
 pub(super) fn field_selector(scope: &Scope) -> Option<String> {
     let (field, value) = match scope {
-        Scope::All => return None,
-        Scope::One(name) | Scope::Named(name) => ("metadata.name", name),
-        Scope::OnNode { node, .. } => ("spec.nodeName", node),
+        Scope::All | Scope::InNamespace(_) => return None,
+        Scope::About(key) => ("involvedObject.name", split(key).1),
+        Scope::One(name) | Scope::Named(name) => ("metadata.name", &**name),
+        Scope::OnNode { node, .. } => ("spec.nodeName", &**node),
     };
     Some(format!("{field}={}", value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=")))
 }

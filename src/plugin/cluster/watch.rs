@@ -1,4 +1,4 @@
-//! Keeps facts current by watching, and says when they are not.
+//! Keeps a snapshot current by watching, and says when it is not.
 
 use std::{collections::HashSet, mem, time::Duration};
 
@@ -13,23 +13,29 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
     client::ApiError,
-    convert::Readable,
+    readable::Readable,
     reads::{Cluster, field_selector},
 };
-use crate::plugin::{
-    exit::Refusal,
-    facts::{Answer, Facts, Kind, Query, Scope, Table},
-    terminal,
+use crate::{
+    model::Text,
+    plugin::{
+        exit::Refusal,
+        snapshot::{Answer, Kind, Query, Scope, Snapshot, Table},
+        terminal,
+    },
 };
 
 /// Changes come in bursts, and deciding once for each burst is enough.
 const BURST: Duration = Duration::from_millis(50);
+/// A burst lasts this many times as long as the last decision took, which bounds the share of a core spent deciding.
+const PAUSE_FACTOR: u32 = 50;
+const MAX_PAUSE: Duration = Duration::from_secs(5);
 /// After this many seconds a watch is renewed, which shows whether the API server is still there.
 const WATCH_SECONDS: u32 = 25;
 const RELIST_DELAY: Duration = Duration::from_secs(2);
 
-/// Brings facts up to date, and says whether that changed them.
-type Edit = Box<dyn FnOnce(&mut Facts) -> bool>;
+/// Brings the snapshot up to date, and says whether that changed it.
+type Edit = Box<dyn FnOnce(&mut Snapshot) -> bool>;
 
 enum Update {
     Listed(Query, Edit),
@@ -39,12 +45,14 @@ enum Update {
 
 #[derive(Default)]
 pub struct Watches {
-    pub facts: Facts,
+    pub snapshot: Snapshot,
     updates: SelectAll<LocalBoxStream<'static, Update>>,
     /// Never listed so far.
     unlisted: HashSet<Kind>,
     /// Not listed since their watch failed.
     stale: HashSet<Kind>,
+    /// When the caller last went off to decide.
+    returned: Option<Instant>,
 }
 
 impl Watches {
@@ -73,19 +81,22 @@ impl Watches {
         self
     }
 
-    /// Returns when the facts have changed and all of them are current.
+    /// Returns when the snapshot has changed and all of it is current.
     pub async fn changed(&mut self) -> Result<()> {
+        let deciding = self.returned.map(|at| at.elapsed()).unwrap_or_default();
+        let rested = Instant::now() + (deciding * PAUSE_FACTOR).min(MAX_PAUSE);
         let mut changed = false;
         while !(changed && self.is_current()) {
             let Some(update) = self.updates.next().await else { bail!("nothing is watched") };
             changed |= self.apply(update)?;
-            let end = Instant::now() + BURST;
+            let end = rested.max(Instant::now() + BURST);
             while Instant::now() < end
                 && let Ok(Some(update)) = timeout_at(end, self.updates.next()).await
             {
                 changed |= self.apply(update)?;
             }
         }
+        self.returned = Some(Instant::now());
         Ok(())
     }
 
@@ -93,7 +104,7 @@ impl Watches {
         self.unlisted.is_empty() && self.stale.is_empty()
     }
 
-    /// Returns whether the facts have changed.
+    /// Returns whether the snapshot has changed.
     fn apply(&mut self, update: Update) -> Result<bool> {
         match update {
             Update::Listed(query, edit) => {
@@ -101,10 +112,10 @@ impl Watches {
                 if self.stale.remove(&query.kind) && self.stale.is_empty() {
                     terminal::tell("note", "the API server answers again");
                 }
-                self.facts.note(query, Answer::Read);
-                Ok(edit(&mut self.facts))
+                self.snapshot.note(query, Answer::Read);
+                Ok(edit(&mut self.snapshot))
             }
-            Update::Changed(edit) => Ok(edit(&mut self.facts)),
+            Update::Changed(edit) => Ok(edit(&mut self.snapshot)),
             Update::Failed(_, error) if error.is(StatusCode::FORBIDDEN) => bail!(Refusal(error.to_string())),
             // Routine: the version to watch from has expired, and the list that follows makes up for it.
             Update::Failed(_, error) if error.is(StatusCode::GONE) => Ok(false),
@@ -127,32 +138,37 @@ fn update<T: Readable>(
 ) -> Option<Update> {
     match event {
         Ok(Event::Init) => listed.clear(),
-        Ok(Event::InitApply(object)) => listed.extend([T::convert(object)]),
+        Ok(Event::InitApply(object)) => listed.extend(watched(object)),
         Ok(Event::InitDone) => {
             let whole = mem::take(listed);
-            let replace = |facts: &mut Facts| {
-                *T::table_mut(facts) = whole;
+            let replace = |snapshot: &mut Snapshot| {
+                *T::table_mut(snapshot) = whole;
                 true
             };
             return Some(Update::Listed(query.clone(), Box::new(replace)));
         }
         Ok(Event::Apply(object)) => {
-            let (key, object) = T::convert(object);
+            let (key, object) = watched::<T>(object)?;
             // Most changes, such as a Node's heartbeat, are to fields that we drop.
-            let put = move |facts: &mut Facts| {
-                let changed = T::table(facts).get(&key) != Some(&object);
-                T::table_mut(facts).insert(key, object);
+            let put = move |snapshot: &mut Snapshot| {
+                let changed = T::table(snapshot).get(&key) != Some(&object);
+                T::table_mut(snapshot).insert(key, object);
                 changed
             };
             return Some(Update::Changed(Box::new(put)));
         }
         Ok(Event::Delete(object)) => {
             let (key, _) = T::convert(object);
-            return Some(Update::Changed(Box::new(move |facts| T::table_mut(facts).remove(&key).is_some())));
+            return Some(Update::Changed(Box::new(move |snapshot| T::table_mut(snapshot).remove(&key).is_some())));
         }
         Err(error) => return Some(Update::Failed(T::KIND, api_error(T::KIND, error))),
     }
     None
+}
+
+fn watched<T: Readable>(object: T::Object) -> Option<(Text, T)> {
+    let (key, object) = T::convert(object);
+    Some((key, object.watched()?))
 }
 
 fn api_error(kind: Kind, error: watcher::Error) -> ApiError {

@@ -1,4 +1,4 @@
-//! The plugin's writes. Each is guarded, and so may find that someone else was first.
+//! The plugin's writes. Each may find that someone else was first.
 
 use http::StatusCode;
 use k8s_openapi::api::storage::v1::{VolumeAttachment, VolumeAttachmentSource, VolumeAttachmentSpec};
@@ -6,10 +6,16 @@ use kube::{
     Api,
     api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{client::ApiError, convert::Readable, reads::Cluster};
-use crate::{model::Meta, plugin::objects::Disk};
+use super::{client::ApiError, readable::Readable, reads::Cluster};
+use crate::{
+    model::{Meta, names::RETRY_ANNOTATION},
+    plugin::{
+        cli::DryRun,
+        objects::{Attachment, Disk},
+    },
+};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[must_use]
@@ -20,31 +26,57 @@ pub enum Write {
 }
 
 impl Cluster {
-    pub async fn create_attachment(&self, disk: &Disk, volume: &str, node: &str) -> Result<Write, ApiError> {
+    pub async fn create_attachment(
+        &self,
+        disk: &Disk,
+        volume: &str,
+        node: &str,
+        dry_run: DryRun,
+    ) -> Result<Write, ApiError> {
+        let Some(dry_run) = on_server(dry_run) else { return Ok(Write::Done) };
         let source = VolumeAttachmentSource { persistent_volume_name: Some(volume.into()), inline_volume_spec: None };
         let attachment = VolumeAttachment {
             metadata: ObjectMeta { name: Some(disk.attachment_name(node)), ..ObjectMeta::default() },
             spec: VolumeAttachmentSpec { attacher: disk.driver.to_string(), node_name: node.into(), source },
             status: None,
         };
-        let created = Api::all(self.client.clone()).create(&PostParams::default(), &attachment).await;
+        let created =
+            Api::all(self.client.clone()).create(&PostParams { dry_run, field_manager: None }, &attachment).await;
         outcome("create volumeattachments".into(), created)
     }
 
     /// Deletes the very version that `meta` is of.
-    pub async fn delete_attachment(&self, meta: &Meta) -> Result<Write, ApiError> {
+    pub async fn delete_attachment(&self, meta: &Meta, dry_run: DryRun) -> Result<Write, ApiError> {
+        let Some(dry_run) = on_server(dry_run) else { return Ok(Write::Done) };
         let same = Preconditions { uid: Some(meta.uid.to_string()), resource_version: Some(meta.version.to_string()) };
         let api = Api::<VolumeAttachment>::all(self.client.clone());
-        let deleted = api.delete(&meta.name, &DeleteParams::default().preconditions(same)).await;
+        let deleted =
+            api.delete(&meta.name, &DeleteParams { dry_run, ..DeleteParams::default() }.preconditions(same)).await;
         outcome(format!("delete volumeattachments {}", meta.name), deleted)
     }
 
     /// Sets or removes an annotation of the very version that `meta` is of.
     pub async fn annotate<T: Readable>(&self, meta: &Meta, key: &str, value: Option<&str>) -> Result<Write, ApiError> {
-        let patch = json!({"metadata": {"resourceVersion": meta.version.to_string(), "annotations": {key: value}}});
-        let patched = self.api::<T>(None).patch(&meta.name, &PatchParams::default(), &Patch::Merge(patch)).await;
-        outcome(format!("patch {} {}", T::KIND.plural(), meta.name), patched)
+        self.patch::<T>(&meta.name, json!({"resourceVersion": meta.version.to_string(), "annotations": {key: value}}))
+            .await
     }
+
+    /// Needs no guard, since a retry harms no attachment.
+    pub async fn request_retry(&self, name: &str) -> Result<Write, ApiError> {
+        let now = jiff::Timestamp::now().to_string();
+        self.patch::<Attachment>(name, json!({"annotations": {RETRY_ANNOTATION: now}})).await
+    }
+
+    async fn patch<T: Readable>(&self, name: &str, metadata: Value) -> Result<Write, ApiError> {
+        let patch = Patch::Merge(json!({"metadata": metadata}));
+        let patched = self.api::<T>(None).patch(name, &PatchParams::default(), &patch).await;
+        outcome(format!("patch {} {name}", T::KIND.plural()), patched)
+    }
+}
+
+/// The request's `dryRun`, if one is sent at all.
+fn on_server(dry_run: DryRun) -> Option<bool> {
+    (dry_run != DryRun::Client).then_some(dry_run == DryRun::Server)
 }
 
 fn outcome<T>(action: String, result: kube::Result<T>) -> Result<Write, ApiError> {

@@ -1,20 +1,17 @@
-//! `attach`, `detach` and `wait`, which do to attachments what Kubernetes' own client of the attacher does.
-
-use std::time::Duration;
+//! `attach`, `detach`, `wait` and `retry`, which do to attachments what Kubernetes' own client of the attacher does.
 
 use anyhow::{Result, bail};
-use tokio::time::{Instant, timeout};
 
+use super::waiter::{OnError, Waiter, fail_on_new_error, state};
 use crate::{
     model::Text,
     plugin::{
-        cli::{Goal, Pair, Timeout},
-        cluster::{Cluster, Watches, Write},
-        decide::guard::{self, AttachStep},
-        exit::TimedOut,
-        facts::{Decided, Facts, Scope, Stop},
-        objects::{Attachment, AttachmentError},
-        terminal::{self, with_progress},
+        cli::{Attach, Detach, DryRun, Goal, Pair, Retry, Wait},
+        cluster::{Cluster, Write},
+        decide::guard::{self, AttachStep, InUse},
+        objects::{Attachment, Node, Volume},
+        snapshot::{Scope, Snapshot, Stop, visible},
+        terminal,
     },
 };
 
@@ -25,20 +22,31 @@ pub fn warn_of_controller_manager() {
     );
 }
 
-pub async fn attach(cluster: &Cluster, Pair { volume, node }: &Pair, timeout: Timeout, no_wait: bool) -> Result<()> {
-    let waiter = Waiter::new(cluster, timeout);
+pub async fn attach(cluster: &Cluster, request: &Attach) -> Result<()> {
+    let Attach { pair: Pair { volume, node }, timeout, no_wait, dry_run } = request;
+    let (waiter, dry_run) = (Waiter::new(cluster, *timeout), dry_run.mode);
+    let would = |what: String| terminal::say(format!("would {what} (dry run)"));
     let (name, old_error): (Text, _) = loop {
-        match cluster.decide(|facts| guard::attach(facts, volume, node)).await? {
+        match cluster.decide(|snapshot| guard::attach(snapshot, volume, node)).await? {
             AttachStep::NotRequired(driver) => {
                 return terminal::say(format!(
                     "volume {volume} needs no attachment: {driver} has attachRequired: false"
                 ));
             }
+            AttachStep::Exists(it) if dry_run != DryRun::None => {
+                return would(format!("change nothing, as VolumeAttachment {} exists", it.core.meta.name));
+            }
+            AttachStep::WaitOut(it) if dry_run != DryRun::None => {
+                return would(format!("wait for VolumeAttachment {} to go, and then attach", it.core.meta.name));
+            }
             AttachStep::Exists(attachment) => break (attachment.core.meta.name, attachment.error),
-            AttachStep::WaitOut(attachment) => waiter.gone(&attachment, false).await?,
+            AttachStep::WaitOut(attachment) => waiter.gone(&attachment, OnError::KeepWaiting).await?,
             AttachStep::Create(disk) => {
                 let name = disk.attachment_name(node);
-                if cluster.create_attachment(&disk, volume, node).await? == Write::Done {
+                if cluster.create_attachment(&disk, volume, node, dry_run).await? == Write::Done {
+                    if dry_run != DryRun::None {
+                        return would(format!("attach volume {volume} to node {node} as VolumeAttachment {name}"));
+                    }
                     break (name.into(), None);
                 }
                 waiter.ensure_time_left(format!("VolumeAttachment {name} is in the way"))?;
@@ -46,10 +54,10 @@ pub async fn attach(cluster: &Cluster, Pair { volume, node }: &Pair, timeout: Ti
         }
     };
     warn_of_controller_manager();
-    if no_wait {
+    if *no_wait {
         return terminal::say(format!("volume {volume} is requested on node {node} as VolumeAttachment {name}"));
     }
-    let attached = |facts: &Facts| match facts.get::<Attachment>(&name)?.filter(|it| !it.core.meta.deleting) {
+    let attached = |snapshot: &Snapshot| match snapshot.get::<Attachment>(&name)?.filter(|it| !it.core.meta.deleting) {
         None => Err(Stop::Impossible(format!("VolumeAttachment {name} was deleted before it was attached"))),
         Some(it) if it.is_usable() => Ok(Ok(it.publish_context.clone())),
         Some(it) => fail_on_new_error(it, old_error.as_ref()).map(|()| Err(state(it))),
@@ -59,18 +67,20 @@ pub async fn attach(cluster: &Cluster, Pair { volume, node }: &Pair, timeout: Ti
     context.0.iter().try_for_each(|(key, value)| terminal::say(format!("  {key}: {value}")))
 }
 
-pub async fn detach(cluster: &Cluster, Pair { volume, node }: &Pair, timeout: Timeout, force: bool) -> Result<()> {
-    let waiter = Waiter::new(cluster, timeout);
-    let decision = |facts: &Facts| guard::detach(facts, volume, node, force);
+pub async fn detach(cluster: &Cluster, request: &Detach) -> Result<()> {
+    let Detach { pair: Pair { volume, node }, timeout, force, dry_run } = request;
+    let (waiter, in_use) = (Waiter::new(cluster, *timeout), if *force { InUse::Ignore } else { InUse::Refuse });
+    let decision = |snapshot: &Snapshot| guard::detach(snapshot, volume, node, in_use);
     let found = cluster.decide(decision).await?;
     if found.is_empty() {
+        check_names(cluster, Some(volume), node, Missing::Warn).await?;
         return terminal::say(format!("volume {volume} is not attached to node {node}"));
     }
     for attachment in &found {
         // Any change since the guards looked may be a mount's mark, so they look again.
         let mut current = Some(attachment.core.meta.clone());
         while let Some(meta) = current.take_if(|meta| !meta.deleting)
-            && cluster.delete_attachment(&meta).await? == Write::Conflict
+            && cluster.delete_attachment(&meta, dry_run.mode).await? == Write::Conflict
         {
             current = cluster.decide(decision).await?.into_iter().map(|it| it.core.meta).find(|it| it.uid == meta.uid);
             if current.is_some() {
@@ -78,97 +88,77 @@ pub async fn detach(cluster: &Cluster, Pair { volume, node }: &Pair, timeout: Ti
             }
         }
     }
+    if dry_run.mode != DryRun::None {
+        return terminal::say(format!("would detach volume {volume} from node {node} (dry run)"));
+    }
     for attachment in &found {
-        waiter.gone(attachment, true).await?;
+        waiter.gone(attachment, OnError::Fail).await?;
     }
     terminal::say(format!("volume {volume} is detached from node {node}"))
 }
 
-pub async fn wait(cluster: &Cluster, Pair { volume, node }: &Pair, timeout: Timeout, goal: Goal) -> Result<()> {
-    let reached = |facts: &Facts| {
-        let attachments = guard::attachments(facts, volume, node)?;
-        Ok(match (goal, attachments.first()) {
-            (Goal::Detached, None) => Ok("detached from"),
+pub async fn wait(cluster: &Cluster, Wait { volume, node, timeout, goal, must_exist }: &Wait) -> Result<()> {
+    let waiter = Waiter::new(cluster, *timeout);
+    let missing = if *must_exist { Missing::Fail } else { Missing::Warn };
+    check_names(cluster, volume.as_deref(), node, missing).await?;
+    let subject = volume.as_ref().map_or("every volume".into(), |volume| format!("volume {volume}"));
+    let reached = |snapshot: &Snapshot| {
+        let attachments = match volume {
+            Some(volume) => guard::attachments(snapshot, volume, node)?,
+            None => snapshot.all::<Attachment>()?.values().filter(|it| it.core.node == *node).collect(),
+        };
+        Ok(match (goal, &attachments[..]) {
+            (Goal::Detached, []) => Ok("detached from"),
             (Goal::Attached, _) if attachments.iter().any(|it| it.is_usable()) => Ok("attached to"),
-            (Goal::Attached, None) => Err(format!("volume {volume} has no attachment to node {node}")),
-            (_, Some(attachment)) => Err(state(attachment)),
+            (Goal::Attached, []) => Err(format!("{subject} has no attachment to node {node}")),
+            (_, [only]) => Err(state(only)),
+            (_, [first, more @ ..]) => Err(format!("{}, and {} more are left", state(first), more.len())),
         })
     };
-    let state = Waiter::new(cluster, timeout).until("waiting", Scope::All, reached).await?;
-    terminal::say(format!("volume {volume} is {state} node {node}"))
+    let state = waiter.until("waiting", Scope::All, reached).await?;
+    terminal::say(format!("{subject} is {state} node {node}"))
 }
 
-/// The result, or else the present state in words.
-type Progress<T> = Result<T, String>;
-
-/// Spends one command's `--timeout`.
-struct Waiter<'a> {
-    cluster: &'a Cluster,
-    start: Instant,
-    limit: Duration,
-}
-
-impl<'a> Waiter<'a> {
-    fn new(cluster: &'a Cluster, Timeout { limit }: Timeout) -> Self {
-        Self { cluster, start: Instant::now(), limit }
+pub async fn retry(cluster: &Cluster, Retry { volume, node }: &Retry) -> Result<()> {
+    let pending = cluster.decide(|snapshot| guard::retry(snapshot, volume, node.as_ref())).await?;
+    if pending.is_empty() {
+        return terminal::say(format!("volume {volume} has no attach or detach to retry"));
     }
-
-    fn ensure_time_left(&self, state: String) -> Result<Duration> {
-        match self.limit.saturating_sub(self.start.elapsed()) {
-            Duration::ZERO => bail!(TimedOut(state)),
-            left => Ok(left),
+    for Attachment { core, .. } in pending {
+        if cluster.request_retry(&core.meta.name).await? == Write::Done {
+            let verb = core.operation().verb();
+            terminal::say(format!("asked the attacher to retry the {verb} of volume {volume} on node {}", core.node))?;
         }
     }
-
-    /// Checks once however little time is left, and then after each change to the attachments in `scope`.
-    async fn until<T>(&self, what: &str, scope: Scope, check: impl Fn(&Facts) -> Decided<Progress<T>>) -> Result<T> {
-        let mut state = match self.cluster.decide(&check).await? {
-            Ok(done) => return Ok(done),
-            Err(state) => state,
-        };
-        let left = self.ensure_time_left(state.clone())?;
-        let mut watches = Watches::default().of::<Attachment>(self.cluster, scope);
-        let following = async {
-            loop {
-                watches.changed().await?;
-                match self.cluster.decide_with(&mut watches.facts, &check).await? {
-                    Ok(done) => return Ok(done),
-                    Err(now) => state = now,
-                }
-            }
-        };
-        let outcome = with_progress(what, timeout(left, following)).await;
-        outcome.unwrap_or_else(|_| bail!(TimedOut(state)))
-    }
-
-    /// A successor under the same name is another attachment.
-    async fn gone(&self, Attachment { core, error, .. }: &Attachment, fail_on_error: bool) -> Result<()> {
-        let gone = |facts: &Facts| match facts.get::<Attachment>(&core.meta.name)? {
-            Some(it) if it.core.meta.uid != core.meta.uid => Ok(Ok(())),
-            Some(it) if fail_on_error => fail_on_new_error(it, error.as_ref()).map(|()| Err(state(it))),
-            Some(it) => Ok(Err(state(it))),
-            None => Ok(Ok(())),
-        };
-        self.until("detaching", Scope::One(core.meta.name.clone()), gone).await
-    }
+    Ok(())
 }
 
-/// The cause of an error from before the command may be gone, so only the attacher's next try counts.
-fn fail_on_new_error(attachment: &Attachment, old: Option<&AttachmentError>) -> Decided<()> {
-    match &attachment.error {
-        Some(error) if Some(error) != old => {
-            Err(Stop::Impossible(format!("{}; the attacher keeps trying", state(attachment))))
+/// What to do about a name that no object has.
+#[derive(Clone, Copy)]
+enum Missing {
+    Warn,
+    Fail,
+}
+
+/// What is deleted counts as detached, and so would a mistyped name.
+async fn check_names(cluster: &Cluster, volume: Option<&str>, node: &str, missing: Missing) -> Result<()> {
+    let absent = |snapshot: &Snapshot| {
+        let volume = volume.map(|name| (format!("PersistentVolume {name}"), snapshot.exists::<Volume>(name)));
+        let mut absent = Vec::new();
+        for (name, exists) in volume.into_iter().chain([(format!("node {node}"), snapshot.exists::<Node>(node))]) {
+            let exists = match missing {
+                Missing::Warn => visible(exists)?.unwrap_or(true),
+                Missing::Fail => exists?,
+            };
+            absent.extend((!exists).then_some(name));
         }
-        _ => Ok(()),
-    }
-}
-
-fn state(Attachment { core, error, .. }: &Attachment) -> String {
-    let state = match error {
-        Some(error) => format!("fails to {}: {}", core.operation().verb(), error.message),
-        None if core.meta.deleting => format!("is still being deleted, held by {}", core.meta.finalizers.join(", ")),
-        None if core.attached => "is still attached".into(),
-        None => "is not attached yet".into(),
+        Ok(absent)
     };
-    format!("VolumeAttachment {} {state}", core.meta.name)
+    for name in cluster.decide(absent).await? {
+        match missing {
+            Missing::Warn => terminal::warn(format!("{name} does not exist; is the name right?")),
+            Missing::Fail => bail!("{name} does not exist"),
+        }
+    }
+    Ok(())
 }

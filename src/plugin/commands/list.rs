@@ -3,34 +3,31 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use serde::Serialize;
 
-use super::table::Table;
+use super::{
+    output::{document, now},
+    table::Table,
+};
 use crate::plugin::{
-    cli::{Format, List},
+    cli::{DataFormat, Format, List},
     cluster::{Cluster, Watches},
     decide::rows::{self, Row, State},
-    facts::{Kind, Scope, split},
     objects::{Attachment, Claim, CsiDriver, Node, Pod, Volume},
+    snapshot::{Kind, Scope, split},
     terminal::{self, Palette},
 };
 
-#[derive(Serialize)]
-struct Document<'a> {
-    items: &'a [Row],
-}
-
 pub async fn list(cluster: &Cluster, flags: &List, namespace: Option<&str>) -> Result<()> {
-    let mut table = Table::new(flags.output == Some(Format::Wide), !flags.no_headers);
-    let mut as_table = |rows: &[Row]| table.render(rows, super::now(), Palette::detect());
+    let mut table = Table::new(flags);
+    let mut as_table = |rows: &[Row]| table.render(rows, now(), Palette::detect());
     let is_chosen = |row: &Row| is_chosen(row, flags, namespace.filter(|_| !flags.all_namespaces));
     if !flags.watch {
         let kinds = [Kind::Pod, Kind::Claim, Kind::Volume, Kind::Attachment, Kind::Node, Kind::CsiDriver];
         let mut rows = cluster.decide_with(&mut cluster.list_all(&kinds).await?, rows::all).await?;
         rows.retain(is_chosen);
         return terminal::write(&match flags.output {
-            Some(Format::Json) => terminal::json(&Document { items: &rows })?,
-            Some(Format::Yaml) => terminal::yaml(&Document { items: &rows })?,
+            Some(Format::Json) => document(DataFormat::Json, &rows)?,
+            Some(Format::Yaml) => document(DataFormat::Yaml, &rows)?,
             _ if rows.is_empty() => {
                 terminal::tell("note", "no volumes found");
                 String::new()
@@ -49,7 +46,7 @@ pub async fn list(cluster: &Cluster, flags: &List, namespace: Option<&str>) -> R
     let mut before = Vec::new();
     loop {
         watches.changed().await?;
-        let rows = cluster.decide_with(&mut watches.facts, rows::all).await?;
+        let rows = cluster.decide_with(&mut watches.snapshot, rows::all).await?;
         let changed = changes(&before, &rows, is_chosen);
         terminal::write(&match flags.output {
             Some(Format::Json) => changed.iter().map(terminal::json).collect::<Result<_>>()?,
@@ -75,8 +72,8 @@ fn changes(before: &[Row], after: &[Row], is_chosen: impl Fn(&Row) -> bool) -> V
     let identity = |row: &Row| (row.node.clone(), row.driver.clone(), row.handle.clone().or(row.attachment.clone()));
     let mut shown = BTreeMap::<_, Vec<_>>::new();
     before.iter().filter(|row| is_chosen(row)).for_each(|row| shown.entry(identity(row)).or_default().push(row));
-    let is_news = |row: &&Row| shown.get(&identity(row)).map_or_else(|| is_chosen(row), |old| !old.contains(row));
-    let mut changed: Vec<_> = after.iter().filter(is_news).cloned().collect();
+    let is_changed = |row: &&Row| shown.get(&identity(row)).map_or_else(|| is_chosen(row), |old| !old.contains(row));
+    let mut changed: Vec<_> = after.iter().filter(is_changed).cloned().collect();
     after.iter().for_each(|row| drop(shown.remove(&identity(row))));
     changed.extend(shown.into_values().flatten().map(|row| Row {
         state: State::Gone,

@@ -1,9 +1,10 @@
 //! The rows of `list` as aligned columns.
 
 use crate::plugin::{
+    cli::{Format, List},
     decide::{
         age,
-        rows::{Row, State},
+        rows::{NodeState, Row, State},
     },
     terminal::{Colour, Palette, plain},
 };
@@ -21,8 +22,8 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn new(wide: bool, header: bool) -> Self {
-        Self { wide, needs_header: header, widths: Vec::new() }
+    pub fn new(flags: &List) -> Self {
+        Self { wide: flags.output == Some(Format::Wide), needs_header: !flags.no_headers, widths: Vec::new() }
     }
 
     pub fn render(&mut self, rows: &[Row], now: i64, palette: Palette) -> String {
@@ -69,7 +70,14 @@ impl Table {
                 ("DRIVER", row.driver.to_string()),
                 ("HANDLE", or_none(row.handle.as_deref())),
                 ("ATTACHMENT", or_none(row.attachment.as_deref())),
-                ("IN USE", row.node_reports_in_use.to_string()),
+                (
+                    "IN USE",
+                    if row.node_state == NodeState::Missing {
+                        "unknown".into()
+                    } else {
+                        row.node_reports_in_use.to_string()
+                    },
+                ),
                 ("MOUNTED BY HAND", or_none(Some(&row.mounted_by_hand.join(",")))),
             ]);
         }
@@ -81,7 +89,9 @@ impl Table {
 fn colour(state: State) -> Colour {
     match state {
         State::Attached | State::Gone => Colour::Green,
-        State::Failing | State::WantedButMissing => Colour::Red,
+        State::Failing | State::WantedButMissing | State::MultiAttached | State::NodeMissing | State::NodeNotReady => {
+            Colour::Red
+        }
         State::Attaching | State::Detaching | State::AttachedButUnwanted | State::StillMounted => Colour::Yellow,
     }
 }

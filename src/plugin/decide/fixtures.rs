@@ -5,8 +5,8 @@ use std::sync::Arc;
 use crate::{
     model::{self, Profile, Text, fixtures},
     plugin::{
-        facts::{Answer, Fact, Facts, Kind, Query, Stop},
         objects::*,
+        snapshot::{Answer, Kind, Query, Snapshot, SnapshotItem, Stop},
     },
 };
 
@@ -17,7 +17,7 @@ pub type Edit = fn(&mut World);
 
 /// The pod `ns/web` on the node `a` uses the claim `ns/data`, which is bound to the volume `data`.
 pub struct World {
-    stock: Facts,
+    stock: Snapshot,
     hidden: Vec<Kind>,
 }
 
@@ -27,7 +27,7 @@ pub fn disk() -> Disk {
 
 impl World {
     pub fn with(edit: Edit) -> Self {
-        let mut world = Self { stock: Facts::default(), hidden: Vec::new() };
+        let mut world = Self { stock: Snapshot::default(), hidden: Vec::new() };
         for node in ["a", "b"] {
             let registration =
                 Registration { driver: disk().driver, node_id: format!("id-{node}").into(), limit: None };
@@ -40,20 +40,20 @@ impl World {
         world
     }
 
-    pub fn put<T: Fact>(&mut self, key: &str, object: T) -> &mut T {
+    pub fn put<T: SnapshotItem>(&mut self, key: &str, object: T) -> &mut T {
         T::table_mut(&mut self.stock).insert(key.into(), object);
         self.edit(key)
     }
 
-    pub fn edit<T: Fact>(&mut self, key: &str) -> &mut T {
+    pub fn edit<T: SnapshotItem>(&mut self, key: &str) -> &mut T {
         T::table_mut(&mut self.stock).get_mut(key).unwrap()
     }
 
-    pub fn remove<T: Fact>(&mut self, key: &str) {
+    pub fn remove<T: SnapshotItem>(&mut self, key: &str) {
         T::table_mut(&mut self.stock).remove(key).unwrap();
     }
 
-    pub fn hide<T: Fact>(&mut self) {
+    pub fn hide<T: SnapshotItem>(&mut self) {
         T::table_mut(&mut self.stock).clear();
         self.hidden.push(T::KIND);
     }
@@ -63,25 +63,58 @@ impl World {
     }
 
     pub fn profile(&mut self) -> &mut Profile {
-        Arc::make_mut(&mut self.edit::<Volume>("data").spec.as_mut().unwrap().profile)
+        Arc::make_mut(&mut self.edit::<Volume>("data").core.spec.as_mut().unwrap().profile)
     }
 
     pub fn use_on(&mut self, node: &str) {
         self.edit::<Node>(node).in_use.insert(disk());
     }
 
+    pub fn list_on(&mut self, node: &str) {
+        self.edit::<Node>(node).attached.insert(disk());
+    }
+
+    pub fn kill(&mut self, node: &str) {
+        self.edit::<Node>(node).outage = Some(Outage { since: NOW - 600, reported: false });
+    }
+
+    /// A warning about the object with this UID, later than all before it.
+    pub fn event(&mut self, about: &str, reason: &str, message: &str) -> &mut Event {
+        let version = Event::table(&self.stock).len() as u64;
+        let (about, reason, message) = (about.into(), reason.into(), message.into());
+        self.put(&format!("ns/{version}"), Event { about, is_warning: true, reason, message, time: NOW, version })
+    }
+
     /// A volume, and a claim of its name that is bound to it.
     pub fn volume(&mut self, name: &str, handle: &str) {
         let key: Text = format!("ns/{name}").into();
-        self.put(&key, Claim { uid: key.clone(), controller: None, phase: "Bound".into(), volume: Some(name.into()) });
+        self.put(
+            &key,
+            Claim {
+                uid: key.clone(),
+                controller: None,
+                phase: "Bound".into(),
+                volume: Some(name.into()),
+                deleting: None,
+            },
+        );
         let (spec, claim) = (Ok(fixtures::spec(handle)), Some(ClaimRef { uid: key.clone(), key }));
         let mount_mode = ["ReadWriteOnce"].into_iter().collect();
-        self.put(name, Volume { name: name.into(), deleting: false, spec, is_csi: true, claim, mount_mode });
+        self.put(
+            name,
+            Volume {
+                core: model::Volume { spec, ..fixtures::volume(name) },
+                node_affinity: None,
+                is_csi: true,
+                claim,
+                mount_mode,
+            },
+        );
     }
 
     pub fn pod(&mut self, name: &str, claim: &str, node: &str) -> &mut Pod {
         let key: Text = format!("ns/{name}").into();
-        let source = PodSource::Claim { key: format!("ns/{claim}").into(), ephemeral: false };
+        let source = PodSource::Claim { key: format!("ns/{claim}").into(), owner: ClaimOwner::Anyone };
         let (volumes, node) = (vec![PodVolume { name: "v".into(), source }], Some(node.into()));
         let pod = Pod {
             key: key.clone(),
@@ -90,6 +123,9 @@ impl World {
             node,
             phase: "Pending".into(),
             stopped: false,
+            deleted: None,
+            startup: Startup::Creating,
+            workload: None,
             volumes,
         };
         self.put(&key, pod)
@@ -113,18 +149,18 @@ impl World {
 
     pub fn detach(&mut self, node: &str) -> &mut Attachment {
         let attachment = self.attach(node);
-        attachment.core.meta.deleting = true;
+        attachment.core.meta = model::Meta { deleting: true, ..fixtures::held(attachment.core.meta.clone()) };
         attachment
     }
 
     /// Runs a decision as the plugin does.
-    pub fn decide<T>(mut self, decision: impl Fn(&Facts) -> Result<T, Stop>) -> Result<T, String> {
+    pub fn decide<T>(mut self, decision: impl Fn(&Snapshot) -> Result<T, Stop>) -> Result<T, String> {
         loop {
             match decision(&self.stock) {
                 Err(Stop::Unread(query @ Query { kind, .. })) => {
                     self.stock.note(query, if self.hidden.contains(&kind) { Answer::Forbidden } else { Answer::Read });
                 }
-                Err(Stop::Hidden(query)) => return Err(format!("hidden: {query}")),
+                Err(Stop::Forbidden(query)) => return Err(format!("hidden: {query}")),
                 Err(Stop::Refused(reason) | Stop::Impossible(reason)) => return Err(reason),
                 Ok(decided) => return Ok(decided),
             }

@@ -1,10 +1,11 @@
-//! Every judgement of the plugin, as pure functions of [`Facts`](super::facts::Facts).
+//! Every judgement of the plugin, as pure functions of a [`Snapshot`](super::snapshot::Snapshot).
 
 #[cfg(test)]
 mod fixtures;
 pub mod guard;
 mod resolve;
 pub mod rows;
+pub mod status;
 pub mod why;
 
 /// A span of seconds, as short as kubectl's ages.

@@ -1,15 +1,17 @@
 //! From a pod's volume to its disk, as Kubernetes' attach/detach controller goes, and from a disk back to its users.
 
+use std::collections::{BTreeMap, HashMap};
+
 use crate::{
-    model::{Spec, Text, names},
+    model::{self, Source, Spec, Text, names},
     plugin::{
-        facts::{Decided, Facts},
-        objects::{Attachment, Claim, Disk, Node, Pod, PodSource, Volume},
+        objects::{Attachment, Claim, ClaimOwner, Disk, Lease, Node, Pod, PodSource, Volume},
+        snapshot::{Decided, Snapshot, split},
     },
 };
 
 /// Beyond this many, one list of the objects is cheaper than reading each.
-const MAX_SINGLE_READS: usize = 20;
+pub const MAX_SINGLE_READS: usize = 20;
 
 pub enum ClaimFault<'a> {
     Missing,
@@ -19,16 +21,17 @@ pub enum ClaimFault<'a> {
 
 /// The claim under `key` and the name of its volume, if `pod` may use it.
 pub fn claim<'a>(
-    facts: &'a Facts,
+    snapshot: &'a Snapshot,
     pod: &Pod,
     key: &str,
-    ephemeral: bool,
+    owner: ClaimOwner,
 ) -> Decided<Result<(&'a Claim, &'a Text), ClaimFault<'a>>> {
-    Ok(match facts.get::<Claim>(key)? {
+    Ok(match snapshot.get::<Claim>(key)? {
         None => Err(ClaimFault::Missing),
-        Some(claim) if ephemeral && claim.controller.as_ref() != Some(&pod.uid) => Err(ClaimFault::NotOwned),
-        Some(claim @ Claim { volume: Some(name), .. }) if &*claim.phase == "Bound" => Ok((claim, name)),
-        Some(claim) => Err(ClaimFault::Unbound(claim)),
+        Some(claim) if owner == ClaimOwner::Pod && claim.controller.as_ref() != Some(&pod.uid) => {
+            Err(ClaimFault::NotOwned)
+        }
+        Some(claim) => claim.bound_volume().map(|name| (claim, name)).ok_or(ClaimFault::Unbound(claim)),
     })
 }
 
@@ -38,45 +41,34 @@ pub fn is_bound_to(volume: &Volume, claim: &Claim) -> bool {
 
 /// The CSI volume behind one of `pod`'s sources, and its PersistentVolume unless it is inline.
 pub fn source<'a>(
-    facts: &'a Facts,
+    snapshot: &'a Snapshot,
     pod: &Pod,
     source: &'a PodSource,
 ) -> Decided<Option<(&'a Spec, Option<&'a Volume>)>> {
     Ok(match source {
         PodSource::Other => None,
         PodSource::Inline(spec) => spec.as_ref().ok().map(|spec| (spec, None)),
-        PodSource::Claim { key, ephemeral } => {
-            let Ok((claim, name)) = claim(facts, pod, key, *ephemeral)? else { return Ok(None) };
-            let volume = facts.get::<Volume>(name)?.filter(|volume| is_bound_to(volume, claim));
-            volume.and_then(|volume| Some((volume.spec.as_ref().ok()?, Some(volume))))
+        PodSource::Claim { key, owner } => {
+            let Ok((claim, name)) = claim(snapshot, pod, key, *owner)? else { return Ok(None) };
+            let volume = snapshot.get::<Volume>(name)?.filter(|volume| is_bound_to(volume, claim));
+            volume.and_then(|volume| Some((volume.core.spec.as_ref().ok()?, Some(volume))))
         }
     })
 }
 
-/// The unfinished `pods` that use `disk`. Only claims that are `suspect` are followed, which spares reading the rest.
-pub fn users<'a>(
-    facts: &Facts,
-    disk: &Disk,
-    pods: impl IntoIterator<Item = &'a Pod>,
-    suspect: &[&Text],
-) -> Decided<Vec<&'a Pod>> {
-    let mut users = Vec::new();
-    for pod in pods.into_iter().filter(|pod| !pod.is_finished()) {
-        for volume in &pod.volumes {
-            let innocent = matches!(&volume.source, PodSource::Claim { key, .. } if !suspect.contains(&key));
-            if !innocent && source(facts, pod, &volume.source)?.is_some_and(|(spec, _)| Disk::of(spec) == *disk) {
-                users.push(pod);
-                break;
-            }
-        }
-    }
-    Ok(users)
+/// The pods that name the claim.
+pub fn claim_users<'a>(snapshot: &'a Snapshot, claim: &str) -> Decided<Vec<&'a Pod>> {
+    let mut pods = snapshot.pods_in(split(claim).0)?;
+    pods.retain(|pod| {
+        pod.volumes.iter().any(|it| matches!(&it.source, PodSource::Claim { key, .. } if **key == *claim))
+    });
+    Ok(pods)
 }
 
 /// The unfinished `pods` that have `disk` inline, or a claim that names one of `volumes`. The binding may be broken:
 /// a pod that runs keeps its disk whatever becomes of that.
 pub fn possible_users<'a>(
-    facts: &Facts,
+    snapshot: &Snapshot,
     disk: Option<&Disk>,
     volumes: &[&str],
     pods: impl IntoIterator<Item = &'a Pod>,
@@ -84,7 +76,7 @@ pub fn possible_users<'a>(
     let pods: Vec<_> = pods.into_iter().filter(|pod| !pod.is_finished()).collect();
     let sources = pods.iter().flat_map(|pod| &pod.volumes);
     if sources.filter(|it| matches!(it.source, PodSource::Claim { .. })).count() > MAX_SINGLE_READS {
-        facts.all::<Claim>()?;
+        snapshot.all::<Claim>()?;
     }
     let mut users = Vec::new();
     for pod in pods {
@@ -92,7 +84,7 @@ pub fn possible_users<'a>(
             let uses = match &volume.source {
                 PodSource::Other => false,
                 PodSource::Inline(spec) => spec.as_ref().is_ok_and(|spec| Some(&Disk::of(spec)) == disk),
-                PodSource::Claim { key, ephemeral } => match claim(facts, pod, key, *ephemeral)? {
+                PodSource::Claim { key, owner } => match claim(snapshot, pod, key, *owner)? {
                     Ok((claim, _)) | Err(ClaimFault::Unbound(claim)) => {
                         claim.volume.as_deref().is_some_and(|name| volumes.contains(&name))
                     }
@@ -109,23 +101,32 @@ pub fn possible_users<'a>(
 }
 
 /// The attachments of `disk` to the nodes that are `chosen`, under any name and through any PersistentVolume.
-pub fn attachments<'a>(facts: &'a Facts, disk: &Disk, chosen: impl Fn(&Text) -> bool) -> Decided<Vec<&'a Attachment>> {
+pub fn attachments<'a>(
+    snapshot: &'a Snapshot,
+    disk: &Disk,
+    chosen: impl Fn(&Text) -> bool,
+) -> Decided<Vec<&'a Attachment>> {
     let (mut found, mut unclear) = (Vec::new(), Vec::new());
-    for attachment @ Attachment { core, .. } in facts.all::<Attachment>()?.values() {
+    // One hash for each node, and not for each attachment.
+    let mut expected = HashMap::new();
+    for attachment @ Attachment { core, .. } in snapshot.all::<Attachment>()?.values() {
         if core.attacher != disk.driver || !chosen(&core.node) {
             continue;
         }
         match (core.own_handle(), core.volume_name()) {
             (Some(handle), _) => found.extend((*handle == disk.handle).then_some(attachment)),
-            _ if names::is_hashed(&core.meta.name) => found.extend(core.name_fits(&disk.handle).then_some(attachment)),
+            _ if names::is_hashed(&core.meta.name) => {
+                let name = expected.entry(&core.node).or_insert_with(|| disk.attachment_name(&core.node));
+                found.extend((*core.meta.name == **name).then_some(attachment));
+            }
             (None, name) => unclear.extend(name.map(|name| (attachment, name))),
         }
     }
     if unclear.len() > MAX_SINGLE_READS {
-        facts.all::<Volume>()?;
+        snapshot.all::<Volume>()?;
     }
     for (attachment, name) in unclear {
-        if facts.get::<Volume>(name)?.and_then(Volume::disk).as_ref() == Some(disk) {
+        if snapshot.get::<Volume>(name)?.and_then(Volume::disk).as_ref() == Some(disk) {
             found.push(attachment);
         }
     }
@@ -134,13 +135,13 @@ pub fn attachments<'a>(facts: &'a Facts, disk: &Disk, chosen: impl Fn(&Text) -> 
 
 /// Those, and the doubtful ones: they name one of `volumes`, but their hashed name does not fit and they have no record.
 pub fn possible_attachments<'a>(
-    facts: &'a Facts,
+    snapshot: &'a Snapshot,
     disk: &Disk,
     volumes: &[&str],
     chosen: impl Fn(&Text) -> bool,
 ) -> Decided<Vec<&'a Attachment>> {
-    let mut found = attachments(facts, disk, &chosen)?;
-    found.extend(facts.all::<Attachment>()?.values().filter(|Attachment { core, .. }| {
+    let mut found = attachments(snapshot, disk, &chosen)?;
+    found.extend(snapshot.all::<Attachment>()?.values().filter(|Attachment { core, .. }| {
         core.attacher == disk.driver
             && chosen(&core.node)
             && core.volume_name().is_some_and(|name| volumes.contains(&&**name))
@@ -152,7 +153,7 @@ pub fn possible_attachments<'a>(
 
 /// The disk of `attachment`. If its PersistentVolume is gone or replaced, its node may still name it.
 pub fn disk_of(Attachment { core, .. }: &Attachment, volume: Option<&Volume>, node: Option<&Node>) -> Option<Disk> {
-    let of_volume = || volume?.spec.as_ref().ok().map(|spec| &spec.handle).filter(|handle| core.name_fits(handle));
+    let of_volume = || volume?.core.spec.as_ref().ok().map(|spec| &spec.handle).filter(|handle| core.name_fits(handle));
     let of_node = || {
         let mut disks = node?.attached.iter().chain(&node?.in_use);
         disks.find(|disk| disk.attachment_name(&core.node) == *core.meta.name).map(|disk| &disk.handle)
@@ -163,4 +164,50 @@ pub fn disk_of(Attachment { core, .. }: &Attachment, volume: Option<&Volume>, no
 
 pub fn keys(pods: &[&Pod]) -> String {
     pods.iter().map(|pod| &*pod.key).collect::<Vec<_>>().join(", ")
+}
+
+/// The single-node disks that are attached to more than one node, each with a name to call it by.
+pub fn multi_attached(snapshot: &Snapshot) -> Decided<BTreeMap<Disk, Text>> {
+    let (volumes, nodes) = (snapshot.all::<Volume>()?, snapshot.all::<Node>()?);
+    let mut by_disk = BTreeMap::<_, Vec<_>>::new();
+    for attachment @ Attachment { core, .. } in snapshot.all::<Attachment>()?.values().filter(|it| it.core.attached) {
+        let volume = core.volume_name().and_then(|name| volumes.get(name));
+        let spec = match &core.source {
+            Source::Inline(spec) => Some(spec),
+            _ => volume.and_then(|it| it.core.spec.as_ref().ok()),
+        };
+        if let Some(disk) = disk_of(attachment, volume, nodes.get(&core.node)) {
+            by_disk.entry(disk).or_default().push((core, spec));
+        }
+    }
+    let conflict = |(disk, all): (Disk, Vec<(&model::Attachment, Option<&Spec>)>)| {
+        let (single, _) =
+            all.iter().find(|(_, spec)| spec.is_some_and(|it| !it.profile.access_modes.is_multi_node()))?;
+        let name = single.volume_name().unwrap_or(&disk.handle).clone();
+        all.iter().any(|(other, _)| other.node != single.node).then_some((disk, name))
+    };
+    Ok(by_disk.into_iter().filter_map(conflict).collect())
+}
+
+/// The driver's Lease and its key. A driver that has moved leaves an old one in another namespace.
+pub fn lease<'a>(snapshot: &'a Snapshot, driver: &str) -> Decided<Option<(&'a Text, &'a Lease)>> {
+    Ok(snapshot.leases_named(&names::lease(driver))?.into_iter().max_by_key(|(_, lease)| lease.renewed))
+}
+
+pub enum Leader<'a> {
+    Live(&'a Text),
+    /// With the seconds since the last renewal.
+    Expired(&'a Text, i64),
+    Nobody,
+}
+
+impl<'a> Leader<'a> {
+    /// A command that looks once has only this machine's clock to go by.
+    pub fn of(lease: &'a Lease, now: i64) -> Self {
+        match (&lease.holder, now.saturating_sub(lease.renewed)) {
+            (None, _) => Self::Nobody,
+            (Some(holder), silence) if silence > lease.duration => Self::Expired(holder, silence),
+            (Some(holder), _) => Self::Live(holder),
+        }
+    }
 }

@@ -8,8 +8,8 @@ use super::resolve;
 use crate::{
     model::Text,
     plugin::{
-        facts::{Decided, Facts},
         objects::{Attachment, Claim, CsiDriver, Disk, Node, Pod, Volume},
+        snapshot::{Decided, Snapshot},
     },
 };
 
@@ -31,6 +31,16 @@ pub struct Row {
     pub node_reports_attached: bool,
     pub node_reports_in_use: bool,
     pub mounted_by_hand: Vec<String>,
+    pub node_state: NodeState,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub enum NodeState {
+    #[default]
+    Ready,
+    NotReady,
+    /// So nothing tells what its machine has mounted.
+    Missing,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -42,6 +52,9 @@ pub enum State {
     WantedButMissing,
     AttachedButUnwanted,
     StillMounted,
+    MultiAttached,
+    NodeMissing,
+    NodeNotReady,
     /// Of a row that a watch has shown and that is no more.
     #[default]
     Gone,
@@ -57,15 +70,24 @@ impl State {
             Self::WantedButMissing => "wanted but missing",
             Self::AttachedButUnwanted => "attached but unwanted",
             Self::StillMounted => "still mounted",
+            Self::MultiAttached => "multi-attached",
+            Self::NodeMissing => "node missing",
+            Self::NodeNotReady => "node not ready",
             Self::Gone => "gone",
         }
     }
 
-    fn of(row: &Row, attachment: Option<&Attachment>) -> Self {
+    fn of(row: &Row, attachment: Option<&Attachment>, multi_attached: &BTreeMap<Disk, Text>) -> Self {
+        let disk = row.handle.clone().map(|handle| Disk { driver: row.driver.clone(), handle });
         match (attachment, !row.pods.is_empty()) {
             (Some(it), _) if it.error.is_some() => Self::Failing,
+            (Some(it), _) if it.core.attached && disk.is_some_and(|it| multi_attached.contains_key(&it)) => {
+                Self::MultiAttached
+            }
             (Some(it), _) if it.core.meta.deleting => Self::Detaching,
             (Some(it), _) if !it.core.attached => Self::Attaching,
+            (Some(_), _) if row.node_state == NodeState::Missing => Self::NodeMissing,
+            (Some(_), _) if row.node_state == NodeState::NotReady => Self::NodeNotReady,
             (Some(_), true) => Self::Attached,
             (None, true) => Self::WantedButMissing,
             (_, false) if row.node_reports_in_use => Self::StillMounted,
@@ -94,12 +116,12 @@ struct Pair<'a> {
 }
 
 /// In the order of node, then volume.
-pub fn all(facts: &Facts) -> Decided<Vec<Row>> {
-    let (nodes, volumes) = (facts.all::<Node>()?, facts.all::<Volume>()?);
+pub fn all(snapshot: &Snapshot) -> Decided<Vec<Row>> {
+    let (nodes, volumes) = (snapshot.all::<Node>()?, snapshot.all::<Volume>()?);
     // Asked for whole, or they would be read one by one.
-    facts.all::<Claim>().and(facts.all::<CsiDriver>())?;
-    let attachments = facts.all::<Attachment>()?;
-    let mut pairs = desired(facts)?;
+    snapshot.all::<Claim>().and(snapshot.all::<CsiDriver>())?;
+    let attachments = snapshot.all::<Attachment>()?;
+    let mut pairs = desired(snapshot)?;
     for (name, node) in nodes {
         for disk in node.attached.union(&node.in_use) {
             pairs.entry((name, Some(disk.clone()))).or_default();
@@ -113,6 +135,7 @@ pub fn all(facts: &Facts) -> Decided<Vec<Row>> {
     }
 
     let by_disk: BTreeMap<_, _> = volumes.values().filter_map(|volume| Some((volume.disk()?, volume))).collect();
+    let multi_attached = resolve::multi_attached(snapshot)?;
     let mut rows = Vec::with_capacity(pairs.len());
     for ((node, disk), pair) in pairs {
         let reports = |list: fn(&Node) -> &_| {
@@ -129,7 +152,7 @@ pub fn all(facts: &Facts) -> Decided<Vec<Row>> {
             let driver = core.map(|it| &it.attacher).or(disk.as_ref().map(|disk| &disk.driver));
             let mark = attachment.and_then(|it| it.mark.clone()?.ok()).unwrap_or_default();
             let row = Row {
-                volume: volume.map(|it| &it.name).or(core.and_then(|it| it.volume_name())).cloned(),
+                volume: volume.map(|it| &it.core.meta.name).or(core.and_then(|it| it.volume_name())).cloned(),
                 claim: volume.and_then(|it| Some(it.claim.as_ref()?.key.clone())),
                 pods: pair.pods.iter().map(|pod| pod.key.clone()).collect(),
                 node: node.clone(),
@@ -142,8 +165,13 @@ pub fn all(facts: &Facts) -> Decided<Vec<Row>> {
                 node_reports_attached: reports(|node| &node.attached),
                 node_reports_in_use: reports(|node| &node.in_use),
                 mounted_by_hand: mark.targets.into_iter().collect(),
+                node_state: match nodes.get(node) {
+                    None => NodeState::Missing,
+                    Some(Node { outage: Some(_), .. }) => NodeState::NotReady,
+                    Some(_) => NodeState::Ready,
+                },
             };
-            rows.push(Row { state: State::of(&row, attachment), ..row });
+            rows.push(Row { state: State::of(&row, attachment, &multi_attached), ..row });
         }
     }
     rows.sort_by(|a, b| (&a.node, &a.volume).cmp(&(&b.node, &b.volume)));
@@ -151,16 +179,16 @@ pub fn all(facts: &Facts) -> Decided<Vec<Row>> {
 }
 
 /// What scheduled, unfinished pods on controller-managed nodes need.
-fn desired(facts: &Facts) -> Decided<BTreeMap<(&Text, Option<Disk>), Pair<'_>>> {
+fn desired(snapshot: &Snapshot) -> Decided<BTreeMap<(&Text, Option<Disk>), Pair<'_>>> {
     let mut pairs = BTreeMap::<_, Pair>::new();
-    for pod in facts.all::<Pod>()?.values().filter(|pod| pod.wants_volumes()) {
+    for pod in snapshot.all::<Pod>()?.values().filter(|pod| pod.wants_volumes()) {
         let Some(node) = &pod.node else { continue };
-        if !facts.get::<Node>(node)?.is_some_and(|node| node.managed) {
+        if !snapshot.get::<Node>(node)?.is_some_and(|node| node.managed) {
             continue;
         }
         for volume in &pod.volumes {
-            let Some((spec, volume)) = resolve::source(facts, pod, &volume.source)? else { continue };
-            if facts.driver(&spec.profile.driver)?.attach_required {
+            let Some((spec, volume)) = resolve::source(snapshot, pod, &volume.source)? else { continue };
+            if snapshot.driver(&spec.profile.driver)?.attach_required {
                 let pair = pairs.entry((node, Some(Disk::of(spec)))).or_default();
                 pair.volume = pair.volume.or(volume);
                 if pair.pods.last().is_none_or(|last| last.key != pod.key) {

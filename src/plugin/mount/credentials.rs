@@ -12,6 +12,13 @@ use crate::{
     reconcile::message,
 };
 
+/// The calls whose secrets are needed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Calls {
+    Publish,
+    StageAndPublish,
+}
+
 pub struct Credentials {
     pub stage: Secrets,
     pub publish: Secrets,
@@ -19,8 +26,9 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    pub async fn read(cluster: &Cluster, profile: Arc<Profile>, stages: bool) -> Result<Self> {
-        let stage = secrets(cluster, profile.node_stage_secret.as_deref().filter(|_| stages)).await?;
+    pub async fn read(cluster: &Cluster, profile: Arc<Profile>, calls: Calls) -> Result<Self> {
+        let stage =
+            secrets(cluster, profile.node_stage_secret.as_deref().filter(|_| calls == Calls::StageAndPublish)).await?;
         Ok(Self { stage, publish: secrets(cluster, profile.node_publish_secret.as_deref()).await?, profile })
     }
 
@@ -55,9 +63,10 @@ pub async fn scrub_later(cluster: Option<&Cluster>, record: &Record, mut error: 
 }
 
 async fn read_again(cluster: &Cluster, record: &Record) -> Result<Credentials> {
-    let spec = cluster.decide(|facts| Ok(guard::csi_volume(facts, &record.volume)?.1.clone())).await?;
+    let spec = cluster.decide(|snapshot| Ok(guard::csi_volume(snapshot, &record.volume)?.1.clone())).await?;
     ensure!(spec.handle == record.volume_handle, "PersistentVolume {} has been replaced", record.volume);
-    Credentials::read(cluster, spec.profile, record.staging.is_some()).await
+    Credentials::read(cluster, spec.profile, record.staging.as_ref().map_or(Calls::Publish, |_| Calls::StageAndPublish))
+        .await
 }
 
 async fn secrets(cluster: &Cluster, secret: Option<&SecretRef>) -> Result<Secrets> {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tokio::time::timeout;
 
 use super::{
-    API_PATIENCE, connect,
+    API_PATIENCE, Marking, connect,
     credentials::scrub_later,
     record::{Phase, Record, Store, boot_id},
     set_mark,
@@ -30,7 +30,7 @@ pub async fn unmount(cluster: impl Future<Output = Result<Cluster>>, request: &U
         return Err(scrub_later(cluster.as_ref(), &record, error).await);
     }
     if record.attachment.is_some() {
-        let clearing = timeout(API_PATIENCE, async { set_mark(&cluster.await?, &record, false).await });
+        let clearing = timeout(API_PATIENCE, async { set_mark(&cluster.await?, &record, Marking::Remove).await });
         warn_if_marked(&record, clearing.await.context("the API server does not answer").flatten());
     }
     terminal::say(format!("volume {} is unmounted from {target}", record.volume))
@@ -53,11 +53,19 @@ pub fn ensure_no_strays(record: &Record) -> Result<()> {
         () if Path::new(target).is_symlink() => Seen::Link,
         () => Seen::Plain,
     };
+    let boot = if record.boot_id == boot_id()? { Boot::Same } else { Boot::Later };
     ensure!(
-        !may_hold_strays(*phase, record.boot_id != boot_id()?, seen) || is_vacant(target)?,
+        !may_hold_strays(*phase, boot, seen) || is_vacant(target)?,
         Refusal(format!("the volume is not mounted at {target}, which is not empty; move its files away first"))
     );
     Ok(())
+}
+
+/// This boot, compared with that of the mount.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Boot {
+    Same,
+    Later,
 }
 
 /// What is at a target.
@@ -69,7 +77,8 @@ enum Seen {
 }
 
 /// A driver may publish without a mount, as a link or as plain files.
-fn may_hold_strays(phase: Phase, rebooted: bool, seen: Seen) -> bool {
+fn may_hold_strays(phase: Phase, boot: Boot, seen: Seen) -> bool {
+    let rebooted = boot == Boot::Later;
     match seen {
         _ if !phase.may_be_published() => false,
         Seen::Mount => rebooted,
@@ -138,7 +147,7 @@ mod tests {
             (Phase::Unpublished, Seen::Plain, [false, false]),
         ] {
             assert_eq!(
-                [false, true].map(|rebooted| may_hold_strays(phase, rebooted, seen)),
+                [Boot::Same, Boot::Later].map(|boot| may_hold_strays(phase, boot, seen)),
                 expected,
                 "{phase:?} {seen:?}"
             );

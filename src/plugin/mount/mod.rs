@@ -41,11 +41,18 @@ async fn connect(socket: &Path, driver: &str, timeout: Duration) -> Result<Clien
     Ok(client)
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Marking {
+    Add,
+    Remove,
+}
+
 /// Adds the record's target to its attachment's mark, or takes it out.
-async fn set_mark(cluster: &Cluster, record: &Record, mounted: bool) -> Result<()> {
+async fn set_mark(cluster: &Cluster, record: &Record, marking: Marking) -> Result<()> {
+    let mounted = marking == Marking::Add;
     let Some(marked) = &record.attachment else { return Ok(()) };
     for _ in 0..MAX_MARK_ATTEMPTS {
-        let found = cluster.decide(|facts| Ok(facts.get::<Attachment>(&marked.name)?.cloned())).await?;
+        let found = cluster.decide(|snapshot| Ok(snapshot.get::<Attachment>(&marked.name)?.cloned())).await?;
         let Some(attachment) = found.filter(|it| it.core.meta.uid == marked.uid && (it.is_usable() || !mounted)) else {
             ensure!(!mounted, Refusal(format!("VolumeAttachment {} is being deleted", marked.name)));
             return Ok(());

@@ -69,7 +69,7 @@ pub enum Phase {
     Preparing,
     Staging,
     Publishing,
-    /// Done, though no mount shows at the target from here: the driver may be in another mount namespace.
+    /// Done, though the target is no mount point.
     Published,
     /// Done, and the target was seen to be a mount point.
     Mounted,
@@ -87,7 +87,7 @@ impl Record {
     /// False after a crash halfway, and after a reboot.
     pub fn is_live(&self) -> Result<bool> {
         Ok(self.boot_id == boot_id()?
-            && (self.phase == Phase::Published
+            && ((self.phase == Phase::Published && target::shows_volume(&self.target)?)
                 || (self.phase == Phase::Mounted && target::is_mount_point(&self.target)?)))
     }
 }

@@ -11,7 +11,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
-use crate::plugin::{exit::Refusal, terminal};
+use crate::{
+    model::Profile,
+    plugin::{exit::Refusal, terminal},
+};
 
 /// As in Linux.
 const MAX_LINKS: usize = 40;
@@ -67,6 +70,11 @@ pub fn is_mount_point(path: &str) -> Result<bool> {
     Ok(String::from_utf8_lossy(&table).lines().any(|line| line.split(' ').nth(4) == Some(&listed)))
 }
 
+/// Whether a volume can be seen at `path`. A driver may also publish it as a link or as plain files.
+pub fn shows_volume(path: &str) -> Result<bool> {
+    Ok(is_mount_point(path)? || (Path::new(path).exists() && !is_vacant(path)?))
+}
+
 /// Whether there is nothing at `path`, or only an empty directory or file.
 pub fn is_vacant(path: &str) -> Result<bool> {
     let vacant = match fs::symlink_metadata(path) {
@@ -101,7 +109,7 @@ struct Inode {
 
 impl Original {
     /// Refuses a target at which a mount would hide anything.
-    pub fn of(target: &str, block: bool) -> Result<Self> {
+    pub fn of(target: &str, &Profile { block, .. }: &Profile) -> Result<Self> {
         ensure!(!is_mount_point(target)?, Refusal(format!("the target {target} is not empty: it is a mount point")));
         ensure!(is_vacant(target)?, Refusal(format!("the target {target} is not empty")));
         let existing = fs::symlink_metadata(target).ok();

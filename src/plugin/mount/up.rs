@@ -5,8 +5,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    connect,
-    credentials::{Credentials, scrub_later},
+    Marking, connect,
+    credentials::{Calls, Credentials, scrub_later},
     down::{ensure_no_strays, tear_down, warn_if_marked},
     kubelet, ownership,
     plan::{GroupBy, group_by},
@@ -31,11 +31,11 @@ use crate::{
 
 pub async fn mount(cluster: &Cluster, request: &Mount) -> Result<()> {
     let Pair { volume, node } = &request.pair;
-    let spec = cluster.decide(|facts| Ok(guard::csi_volume(facts, volume)?.1.clone())).await?;
+    let spec = cluster.decide(|snapshot| Ok(guard::csi_volume(snapshot, volume)?.1.clone())).await?;
     let client = connect(&request.csi_address, &spec.profile.driver, request.local.timeout).await?;
     let store = Store::open(request.local.state_dir.as_deref())?;
     let node_id = client.node_id().await.context("NodeGetInfo failed")?;
-    let mountable = cluster.decide(|facts| guard::mount(facts, volume, &spec, node, &node_id)).await?;
+    let mountable = cluster.decide(|snapshot| guard::mount(snapshot, volume, &spec, node, &node_id)).await?;
 
     let (target, earlier) = store.locate(&request.target)?;
     let hints = [&request.csi_address, store.root()];
@@ -55,7 +55,7 @@ pub async fn mount(cluster: &Cluster, request: &Mount) -> Result<()> {
         if let Err(error) = tear_down(&store, &earlier, &request.csi_address, request.local.timeout).await {
             return Err(scrub_later(Some(cluster), &earlier, error).await);
         }
-        set_mark(cluster, &earlier, false).await?;
+        set_mark(cluster, &earlier, Marking::Remove).await?;
     }
 
     let mut job = Job::prepare(cluster, request, &client, &store, spec, mountable, target).await?;
@@ -79,11 +79,11 @@ async fn mark_again(
 ) -> Result<()> {
     let current = attachment.map(marked);
     if record.attachment != current {
-        set_mark(cluster, &record, false).await?;
+        set_mark(cluster, &record, Marking::Remove).await?;
         record.attachment = current;
         store.save(&record)?;
     }
-    set_mark(cluster, &record, true).await
+    set_mark(cluster, &record, Marking::Add).await
 }
 
 fn marked(Attachment { core, .. }: &Attachment) -> Marked {
@@ -117,9 +117,14 @@ impl Job {
     ) -> Result<Self> {
         let (profile, read_only) = (spec.profile.clone(), is_read_only(request, &spec));
         let can = client.node_abilities().await.context("NodeGetCapabilities failed")?;
-        let credentials = Credentials::read(cluster, profile.clone(), can.stage).await?;
+        let credentials = Credentials::read(
+            cluster,
+            profile.clone(),
+            if can.stage { Calls::StageAndPublish } else { Calls::Publish },
+        )
+        .await?;
         let mut record = Record {
-            original: Original::of(&target, profile.block)?,
+            original: Original::of(&target, &profile)?,
             target,
             volume: request.pair.volume.clone(),
             node: request.pair.node.clone(),
@@ -150,7 +155,7 @@ impl Job {
 
         let mut stage = None;
         if can.stage {
-            record.staging = shared_staging(store, &record, profile.block)?;
+            record.staging = shared_staging(store, &record, &profile)?;
         }
         if can.stage && record.staging.is_none() {
             record.staging = Some(Staging { path: store.staging_path(&record)?, read_only });
@@ -171,7 +176,7 @@ impl Job {
             store.save(record)
         };
         // First, so that no detach can slip in.
-        set_mark(cluster, record, true).await?;
+        set_mark(cluster, record, Marking::Add).await?;
         let staging = record.staging.clone().map(|staging| staging.path);
         if let Some((stage, path)) = self.stage.as_ref().zip(staging.as_ref()) {
             enter(record, Phase::Staging)?;
@@ -183,19 +188,19 @@ impl Job {
         let publishing = client.node_publish(publish, staging.as_deref(), &record.target, record.read_only);
         call(stop, publishing).await.context("NodePublishVolume failed")?;
 
-        let is_visible = target::is_mount_point(&record.target)?;
-        if !is_visible {
-            terminal::warn(format!(
-                "no mount shows at {}: does the driver share that path with this process?",
-                record.target
-            ));
-        }
+        ensure!(
+            target::shows_volume(&record.target)?,
+            "the driver reports success, but nothing is mounted at {} as seen from here. Its container must share that \
+             path with Bidirectional mount propagation, as it usually does below the kubelet's plugins directory",
+            record.target
+        );
+        let phase = if target::is_mount_point(&record.target)? { Phase::Mounted } else { Phase::Published };
         if let Some(group) = self.group {
             let (target, stop) = (record.target.clone(), stop.clone());
             let given = tokio::task::spawn_blocking(move || ownership::give(&target, group, &stop)).await?;
             given.context("cannot apply --fs-group, and ownership that was already changed cannot be undone")?;
         }
-        let done = enter(record, if is_visible { Phase::Mounted } else { Phase::Published });
+        let done = enter(record, phase);
         if self.group.is_some() { done.context("the changed ownership cannot be undone") } else { done }
     }
 
@@ -203,7 +208,7 @@ impl Job {
         let Self { record, credentials, .. } = self;
         match tear_down(store, record, &record.socket, request.local.timeout).await.map_err(|it| credentials.scrub(it))
         {
-            Ok(()) => warn_if_marked(record, set_mark(cluster, record, false).await),
+            Ok(()) => warn_if_marked(record, set_mark(cluster, record, Marking::Remove).await),
             Err(error) => terminal::warn(format!(
                 "cannot undo the mount: {error:#}; finish with `kubectl attachments unmount {}`",
                 record.target
@@ -213,10 +218,10 @@ impl Job {
 }
 
 /// The staging that another target of the volume is using.
-fn shared_staging(store: &Store, record: &Record, block: bool) -> Result<Option<Staging>> {
+fn shared_staging(store: &Store, record: &Record, profile: &Profile) -> Result<Option<Staging>> {
     for sibling in store.siblings(record)? {
         if let Some(staging) = sibling.staging.as_ref().filter(|_| sibling.is_live().unwrap_or(false)) {
-            if staging.read_only && !record.read_only && !block {
+            if staging.read_only && !record.read_only && !profile.block {
                 bail!(Refusal(format!("the volume is staged read-only for {}; unmount that first", sibling.target)));
             }
             return Ok(sibling.staging);

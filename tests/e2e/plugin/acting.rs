@@ -140,3 +140,48 @@ async fn detach_finds_an_attachment_of_any_name() -> Result<()> {
     assert!(!attachment.exists().await?);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_dry_run_has_the_guards_and_no_effect() -> Result<()> {
+    let stage = Stage::new().await?;
+    for flag in ["--dry-run", "--dry-run=server"] {
+        assert_contains(&stage.run(&format!("attach @v --node @a {flag}")).await?.ok().out, "would attach");
+        assert!(!stage.attachment_of("v", "a").exists().await?);
+    }
+    let attachment = stage.attached("a").await?;
+    for flag in ["--dry-run", "--dry-run=server"] {
+        assert_contains(&stage.run(&format!("detach @v --node @a {flag}")).await?.ok().out, "would detach");
+        assert!(attachment.get().await?["metadata"]["deletionTimestamp"].is_null());
+    }
+    stage.report_in_use(&stage.a).await?;
+    stage.run("detach @v --node @a --dry-run").await?.fails(REFUSED, "in use");
+    stage.run("attach @v --node @b --dry-run").await?.fails(REFUSED, "holds it");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_mistyped_name_is_pointed_out() -> Result<()> {
+    let stage = Stage::new().await?;
+    for names in ["@typo --node @a", "@v --node @typo", "--node @typo"] {
+        assert_contains(&stage.run(&format!("wait {names} --for detached")).await?.ok().err, "typo does not exist");
+        stage.run(&format!("wait {names} --for detached --must-exist")).await?.fails(FAILED, "typo does not exist");
+    }
+    assert_contains(&stage.run("detach @typo --node @a").await?.ok().err, "typo does not exist");
+    assert_eq!(stage.run("wait @v --node @a --for detached --must-exist").await?.ok().err, "");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_drain_waits_for_every_volume_of_the_node() -> Result<()> {
+    let stage = Stage::new().await?;
+    let attachments = [stage.attachment("v", "a").await?, stage.volume("w", "a").await?];
+    stage.volume("elsewhere", "b").await?;
+    stage.run("wait --node @a --for detached --timeout 0").await?.fails(TIMED_OUT, "1 more");
+    let wait = stage.cluster.sandbox().spawn("wait", &mut stage.command("wait --node @a --for detached")?)?;
+    for attachment in attachments {
+        testbed::stays("it waits", crate::support::A_WHILE, async || Ok(wait.is_running())).await?;
+        attachment.remove().await?;
+    }
+    assert!(wait.exited().await?.success(), "{}", wait.log());
+    Ok(())
+}

@@ -4,9 +4,10 @@ use std::process::Command;
 
 use anyhow::Result;
 use serde_json::json;
+use testbed::Fault;
 
 use super::{BINARY, FAILED, Stage, finish};
-use crate::support::assert_contains;
+use crate::support::{assert_contains, first};
 
 #[tokio::test]
 async fn kubeconfigs_are_merged_and_chosen_as_by_kubectl() -> Result<()> {
@@ -35,7 +36,8 @@ async fn kubeconfigs_are_merged_and_chosen_as_by_kubectl() -> Result<()> {
 #[tokio::test]
 async fn a_bad_command_line_is_named() -> Result<()> {
     let stage = Stage::new().await?;
-    stage.run("why deployment/web").await?.fails(2, "expected NAME or pod/NAME");
+    stage.run("why service/web").await?.fails(2, "expected NAME, or KIND/NAME");
+    stage.run("wait --node a --for attached").await?.fails(2, "PV");
     stage.run("attach v --node a --timeout 15").await?.fails(2, "a duration with a unit");
     Ok(())
 }
@@ -87,5 +89,32 @@ async fn kubectl_completes_its_arguments() -> Result<()> {
         assert_eq!(finish(kubectl).await?.ok().out, format!("{offer}:4\n"));
     }
     assert_contains(&stage.run("completion bash").await?.ok().out, "--fs-group");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_busy_api_server_is_waited_for() -> Result<()> {
+    let stage = Stage::new().await?;
+    let proxy = stage.proxy()?;
+    proxy.on_request(first(|_| true, Fault::Status(429)));
+    let config = json!({
+        "current-context": "it", "contexts": [{ "name": "it", "context": { "cluster": "it" } }],
+        "clusters": [{ "name": "it", "cluster": { "server": proxy.url() } }],
+    });
+    let config = stage.cluster.sandbox().write("config", config.to_string())?;
+    stage.run(&format!("retry @v --kubeconfig {}", config.display())).await?.ok();
+    let requests = proxy.requests();
+    assert_eq!(requests[0].uri, requests[1].uri);
+    assert!((requests[1].at - requests[0].at).as_secs() >= 1, "Retry-After is ignored");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_name_never_changes_the_shape_of_a_url() -> Result<()> {
+    let stage = Stage::new().await?;
+    stage.pod("web", "v", "a").await?;
+    for line in ["why @web?x=y", "why @web#x", "why @we%62", "why @web -n default?x", "why node/@a,spec.nodeName!=x"] {
+        stage.run(line).await?.fails(FAILED, "is not found");
+    }
     Ok(())
 }

@@ -85,7 +85,7 @@ async fn columns_filters_and_formats() -> Result<()> {
         "volume": "v", "claim": "default/v", "pods": ["default/web"], "node": "a", "state": "attached",
         "created": attachment.get().await?["metadata"]["creationTimestamp"], "lastError": null,
         "driver": stage.driver.name(), "handle": "v", "attachment": attachment.name(),
-        "nodeReportsAttached": false, "nodeReportsInUse": true, "mountedByHand": [],
+        "nodeReportsAttached": false, "nodeReportsInUse": true, "mountedByHand": [], "nodeState": "Ready",
     }] });
     assert_eq!(serde_json::from_str::<Value>(&list("--node @a -o=json").await?)?, promised);
     assert_eq!(serde_saphyr::from_str::<Value>(&list("--node=@a --output yaml").await?)?, promised);
@@ -118,4 +118,18 @@ async fn it_does_not_guess_at_what_is_hidden() -> Result<()> {
     stage.run(&format!("list {user}")).await?.fails(REFUSED, "forbidden to list pods");
     stage.run(&format!("list --watch {user}")).await?.fails(REFUSED, "list pods");
     Ok(())
+}
+
+#[tokio::test]
+async fn a_watch_says_when_it_is_stale_and_catches_up() -> Result<()> {
+    let scene = Scene::new(Cluster::start(Options::default()).await?, crate::binary())?;
+    scene.volume("before", "n").await?;
+    let watch = scene.cluster.sandbox().spawn("list", &mut kubectl(&scene.cluster, "list --watch")?)?;
+    watch.logged("before").await?;
+    scene.cluster.stop_api_server();
+    watch.logged("what is shown is stale").await?;
+    scene.cluster.restart_api_server().await?;
+    scene.volume("after", "n").await?;
+    watch.logged("note: the API server answers again").await?;
+    watch.logged("after").await.map(drop)
 }

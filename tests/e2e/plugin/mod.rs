@@ -2,10 +2,12 @@
 
 mod acting;
 mod habits;
+mod incidents;
 mod list;
 mod machine;
 mod mounting;
 mod refusing_mounts;
+mod shipped;
 mod why;
 
 use std::ops::Deref;
@@ -78,6 +80,22 @@ impl Stage {
         node.patch_status(json!({ "volumesInUse": [format!("kubernetes.io/csi/{}^v", self.driver.name())] })).await
     }
 
+    async fn report_attached(&self, node: &Object) -> Result<()> {
+        let volume = json!({ "name": format!("kubernetes.io/csi/{}^v", self.driver.name()), "devicePath": "" });
+        node.patch_status(json!({ "volumesAttached": [volume] })).await
+    }
+
+    /// The Deployment `app`. No controller runs that would give it pods.
+    async fn deployment(&self) -> Result<Object> {
+        let (labels, containers) = (json!({ "app": "app" }), json!([{ "name": "app", "image": "app" }]));
+        let template = json!({ "metadata": { "labels": labels }, "spec": { "containers": containers } });
+        let spec = json!({ "selector": { "matchLabels": labels }, "template": template });
+        let metadata = json!({ "namespace": "default", "name": self.name("app") });
+        self.api
+            .create(json!({ "apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec }))
+            .await
+    }
+
     /// A second PersistentVolume and claim for the disk of `v`.
     async fn alias(&self) -> Result<()> {
         bound(self, "alias", json!({ "spec": { "csi": { "volumeHandle": "v" } } })).await.map(drop)
@@ -94,15 +112,15 @@ impl Stage {
 
     /// The flag that acts as a user who may do all that the plugin does, except with `hidden`.
     async fn without(&self, hidden: &str) -> Result<String> {
-        self.allowed("*", hidden).await
+        let all = "pods persistentvolumeclaims persistentvolumes nodes secrets volumeattachments csinodes csidrivers leases events";
+        let resources: Vec<_> = all.split(' ').filter(|resource| *resource != hidden).collect();
+        let rules = json!([{ "apiGroups": ["*"], "resources": resources, "verbs": ["*"] }]);
+        self.user(&format!("without{hidden}"), rules).await
     }
 
-    async fn allowed(&self, verb: &str, hidden: &str) -> Result<String> {
-        let all =
-            "pods persistentvolumeclaims persistentvolumes nodes secrets volumeattachments csinodes csidrivers leases";
-        let resources: Vec<_> = all.split(' ').filter(|resource| *resource != hidden).collect();
-        let (name, version) = (self.name(&format!("without{hidden}")), "rbac.authorization.k8s.io/v1");
-        let rules = json!([{ "apiGroups": ["*"], "resources": resources, "verbs": [verb] }]);
+    /// The flag that acts as a new user with these rules.
+    async fn user(&self, name: &str, rules: Value) -> Result<String> {
+        let (name, version) = (self.name(name), "rbac.authorization.k8s.io/v1");
         self.api
             .create(
                 json!({ "apiVersion": version, "kind": "ClusterRole", "metadata": { "name": name }, "rules": rules }),
@@ -115,7 +133,7 @@ impl Stage {
             }))
             .await?;
         let review =
-            json!({ "spec": { "user": name, "resourceAttributes": { "verb": "get", "resource": "csidrivers" } } });
+            json!({ "spec": { "user": name, "resourceAttributes": { "verb": "list", "resource": "events" } } });
         let path = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
         let allowed =
             async || Ok(self.api.expect("POST".parse()?, path, Some(&review)).await?["status"]["allowed"] == true);

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::sync::Arc;
 
 use anyhow::Result;
 use serde_json::json;
@@ -9,7 +10,7 @@ use testbed::csi::{
     VolumeCapability,
     volume_capability::{AccessType, MountVolume, access_mode::Mode},
 };
-use testbed::{Answer, Code, Gate, NodeCapability, Signal};
+use testbed::{Answer, Code, Gate, MountNamespace, NodeCapability, Signal};
 
 use super::{FAILED, MARK, REFUSED, Stage, WARNING, machine::Machine};
 use crate::support::{always, assert_contains, once};
@@ -205,17 +206,30 @@ async fn unmount_never_removes_data() -> Result<()> {
 }
 
 #[tokio::test]
-async fn an_unseen_mount_does_not_outlive_a_reboot() -> Result<()> {
+async fn a_mount_that_does_not_show_is_undone() -> Result<()> {
+    let node = Machine::new().await?;
+    let container = Arc::new(MountNamespace::new(node.stage.cluster.sandbox()).await?);
+    node.stage.driver.serve_node("id-a", &container, &[NodeCapability::StageUnstageVolume]);
+    node.mount("t").await?.fails(FAILED, "nothing is mounted at");
+    assert!(!container.is_mounted(&node.home.join("t").to_string_lossy()));
+    assert_eq!(node.stage.driver.unstages().len(), 1);
+    node.assert_clean().await
+}
+
+#[tokio::test]
+async fn a_volume_that_is_published_as_plain_files_does_not_outlive_a_reboot() -> Result<()> {
     let node = Machine::new().await?;
     let driver = &node.stage.driver;
-    driver.on_node_publish(always(Answer::ok().without_effect()));
-    assert_contains(&node.mount("t").await?.ok().err, "no mount shows");
+    driver.on_node_publish(|request| {
+        fs::create_dir_all(format!("{}/content", request.target_path)).expect("the target is writable");
+        Answer::ok().without_effect()
+    });
+    node.mount("t").await?.ok();
     assert_contains(&node.mount("t").await?.ok().out, "already mounted");
-    for (target, calls) in [("t", 2), ("u", 3)] {
-        node.age_records()?;
-        node.mount(target).await?.ok();
-        assert_eq!((driver.stages().len(), driver.node_publishes().len()), (calls, calls));
-    }
+    node.age_records()?;
+    node.mount("t").await?.fails(REFUSED, "move its files away");
+    node.mount("u").await?.ok();
+    assert_eq!((driver.stages().len(), driver.node_publishes().len()), (2, 2));
     Ok(())
 }
 

@@ -132,12 +132,12 @@ async fn no_live_attacher() -> Result<()> {
 }
 
 #[tokio::test]
-async fn an_attached_volume_is_explained_without_a_list() -> Result<()> {
+async fn an_attached_volume_that_the_node_does_not_list() -> Result<()> {
     let stage = stage().await?;
     stage.attached("a").await?;
-    let tree = diagnoses(&stage, &stage.allowed("get", "").await?, "attached, so the trouble is in the mount").await?;
-    assert!(!tree.contains("hidden"), "{tree}");
-    Ok(())
+    says(&stage, "node @a: its volumesAttached lacks").await?;
+    stage.report_attached(&stage.a).await?;
+    says(&stage, "no container has started").await
 }
 
 #[tokio::test]

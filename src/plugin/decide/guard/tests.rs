@@ -12,7 +12,7 @@ fn misnamed(world: &mut World, node: &str) {
 }
 
 /// Each case's outcome, or the reason for its refusal, must hold the given text.
-fn check(cases: &[(Edit, &str)], guard: impl Fn(&Facts) -> Decided<String>) {
+fn check(cases: &[(Edit, &str)], guard: impl Fn(&Snapshot) -> Decided<String>) {
     for (index, (edit, expected)) in cases.iter().enumerate() {
         let outcome = World::with(*edit).decide(&guard).unwrap_or_else(|reason| reason);
         assert!(outcome.contains(expected), "case {index}: {expected:?} is not in {outcome:?}");
@@ -35,7 +35,7 @@ fn attaching() {
         (|w| w.pod("db", "data", "b").stopped = true, "pod ns/db"),
         (|w| w.pod("db", "data", "b").phase = "Failed".into(), "Create"),
         (|w| { w.attach("b"); w.profile().access_modes.read_only_many = true }, "Create"),
-        (|w| w.edit::<Volume>("data").deleting = true, "is being deleted"),
+        (|w| w.edit::<Volume>("data").core.meta.deleting = true, "is being deleted"),
         (|w| { w.pod("db", "data", "b"); w.edit::<Volume>("data").claim = None }, "pod ns/db"),
         (|w| { w.pod("db", "data", "b"); w.edit::<Claim>("ns/data").phase = "Lost".into() }, "pod ns/db"),
         (|w| { w.attach("b"); w.profile().access_modes.read_only_many = true; w.volume("alias", "disk") }, "node b holds it"),
@@ -43,7 +43,7 @@ fn attaching() {
         (|w| w.hide::<Pod>(), "hidden: list pods"),
         (|w| { w.pod("db", "data", "b"); w.hide::<Claim>() }, "hidden: get persistentvolumeclaims"),
         (|w| w.hide::<CsiDriver>(), "Create"),
-    ], |facts| attach(facts, "data", &"a".into()).map(|step| format!("{step:?}")));
+    ], |snapshot| attach(snapshot, "data", &"a".into()).map(|step| format!("{step:?}")));
 }
 
 #[test]
@@ -62,8 +62,9 @@ fn detaching() {
         (|w| w.attach("b").mark = Some(Err("unreadable".into())), "may be mounted by hand"),
         (|w| { w.attach("b"); w.pod("db", "data", "b"); w.edit::<Claim>("ns/data").uid = "new".into() }, "used by pod ns/db"),
         (|w| { w.attach("b"); w.pod("db", "data", "b"); w.remove::<Volume>("data") }, "used by pod ns/db"),
+        (|w| { w.attach("b"); w.remove::<Node>("b") }, "it is unknown whether"),
         (|w| { w.attach("b"); w.hide::<Node>() }, "hidden: get nodes"),
-    ], |facts| detach(facts, "data", &"b".into(), false).map(|found| format!("deletes {}", found.len())));
+    ], |snapshot| detach(snapshot, "data", &"b".into(), InUse::Refuse).map(|found| format!("deletes {}", found.len())));
 }
 
 #[test]
@@ -78,5 +79,5 @@ fn mounting() {
         (|w| { w.attach("a"); w.request_as("x", "data", "a").core.meta.deleting = true }, "is being deleted"),
         (|w| { w.attach("a"); w.detach("b"); }, "node b holds it"),
         (|w| { w.attach("a"); w.hide::<CsiNode>() }, "hidden: get csinodes"),
-    ], |facts| mount(facts, "data", &fixtures::spec("disk"), &"a".into(), "id-a").map(|found| format!("{found:?}")));
+    ], |snapshot| mount(snapshot, "data", &fixtures::spec("disk"), &"a".into(), "id-a").map(|found| format!("{found:?}")));
 }

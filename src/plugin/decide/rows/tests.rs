@@ -1,7 +1,7 @@
 use super::{State::*, *};
 use crate::plugin::{
     decide::fixtures::{Edit, World, disk, error},
-    objects::{GroupPolicy, PodSource},
+    objects::{ClaimOwner, PodSource},
 };
 
 /// The node and state of each row.
@@ -21,14 +21,19 @@ const CASES: &[(&str, Edit, Rows)] = &[
     ("mounted, no attachment", |w| w.use_on("b"), &[("a", WantedButMissing), ("b", StillMounted)]),
     ("volume gone", |w| { w.attach("b"); w.use_on("b"); w.remove::<Volume>("data") }, &[("b", StillMounted)]),
     ("two pods, two volumes, one disk", |w| { w.volume("alias", "disk"); w.pod("db", "alias", "a"); }, &[("a", WantedButMissing)]),
+    ("on two nodes", |w| { w.attach("a"); w.attach("b"); }, &[("a", MultiAttached), ("b", MultiAttached)]),
+    ("on two nodes by two names", |w| { w.attach("a"); w.volume("alias", "disk"); w.request_as("x", "alias", "b").core.attached = true }, &[("a", MultiAttached), ("b", MultiAttached)]),
+    ("shared", |w| { w.attach("a"); w.attach("b"); w.profile().access_modes.read_write_many = true }, &[("a", Attached), ("b", AttachedButUnwanted)]),
+    ("node deleted", |w| { w.attach("a"); w.remove::<Node>("a") }, &[("a", NodeMissing)]),
+    ("node dead", |w| { w.attach("a"); w.kill("a") }, &[("a", NodeNotReady)]),
     ("finished", |w| w.web().phase = "Succeeded".into(), &[]),
     ("stopped", |w| w.web().stopped = true, &[]),
     ("unscheduled", |w| w.web().node = None, &[]),
     ("unmanaged", |w| w.edit::<Node>("a").managed = false, &[]),
     ("unbound", |w| w.edit::<Claim>("ns/data").phase = "Pending".into(), &[]),
     ("mismatched", |w| w.edit::<Claim>("ns/data").uid = "new".into(), &[]),
-    ("not owned", |w| w.web().volumes[0].source = PodSource::Claim { key: "ns/data".into(), ephemeral: true }, &[]),
-    ("no attach", |w| _ = w.put(&disk().driver, CsiDriver { attach_required: false, group_policy: GroupPolicy::None }), &[]),
+    ("not owned", |w| w.web().volumes[0].source = PodSource::Claim { key: "ns/data".into(), owner: ClaimOwner::Pod }, &[]),
+    ("no attach", |w| _ = w.put(&disk().driver, CsiDriver { attach_required: false, ..CsiDriver::default() }), &[]),
 ];
 
 #[test]

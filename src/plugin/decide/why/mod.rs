@@ -1,219 +1,184 @@
-//! Follows each volume of a pod, link by link, to the first that is broken.
+//! Explains a subject: splits it into cases, and puts each to the [`rules`].
 
-mod attachment;
-mod chain;
+mod case;
+mod finding;
+mod rules;
 #[cfg(test)]
 mod tests;
 
-use attachment::Placement;
-pub use chain::{Chain, Health};
+use std::collections::BTreeSet;
 
-use super::resolve::{self, ClaimFault};
+pub use finding::{Finding, Severity};
+use serde::Serialize;
+
+use self::{case::Case, rules::diagnose};
+use super::resolve;
 use crate::{
-    model::{Spec, Text},
+    model::Text,
     plugin::{
-        facts::{Decided, Facts, Stop, split},
-        objects::{Attachment, Disk, Node, Pod, PodSource, Volume},
+        objects::*,
+        snapshot::{Decided, Snapshot, SnapshotItem, Stop, split, visible},
     },
 };
 
-pub struct Explanation {
-    pub heading: String,
-    pub chains: Vec<Chain>,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum SubjectKind {
+    Pod,
+    PersistentVolumeClaim,
+    PersistentVolume,
+    Node,
+    StatefulSet,
+    Deployment,
 }
 
-pub fn explain(facts: &Facts, key: &str, now: i64) -> Decided<Explanation> {
-    let pod = facts.get::<Pod>(key)?.ok_or_else(|| Stop::Impossible(format!("pod {key} is not found")))?;
+/// The fields and their names are those of `why -o json`, and so a promise.
+#[derive(Debug, Serialize)]
+pub struct Report {
+    pub kind: SubjectKind,
+    pub name: Text,
+    pub summary: String,
+    /// About the object as a whole.
+    pub findings: Vec<Finding>,
+    pub volumes: Vec<VolumeReport>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct VolumeReport {
+    /// Its name in the pod, or else that of its PersistentVolume, or else its handle.
+    pub name: Text,
+    pub node: Option<Text>,
+    pub findings: Vec<Finding>,
+}
+
+/// A report on the subject, and then one on each pod that belongs to it.
+pub fn explain(snapshot: &Snapshot, kind: SubjectKind, namespace: &str, name: &str, now: i64) -> Decided<Vec<Report>> {
+    let (case, key, own_name) = (Case::new(snapshot, now), format!("{namespace}/{name}"), name.into());
+    let (report, pods) = match kind {
+        SubjectKind::Pod => (pod(&case, find(snapshot, "pod", &key)?)?, Vec::new()),
+        SubjectKind::PersistentVolumeClaim => {
+            let summary = format!("claim {key}: {}", find::<Claim>(snapshot, "claim", &key)?.phase);
+            volume(case.clone().with_claim(&key)?, kind, &key, summary)?
+        }
+        SubjectKind::PersistentVolume => {
+            let found = find(snapshot, "PersistentVolume", name)?;
+            volume(case.clone().with_volume(found), kind, name, format!("PersistentVolume {name}"))?
+        }
+        SubjectKind::Node => node(&case, &own_name)?,
+        SubjectKind::StatefulSet => workload::<StatefulSet>(snapshot, kind, WorkloadKind::StatefulSet, &key)?,
+        SubjectKind::Deployment => workload::<Deployment>(snapshot, kind, WorkloadKind::Deployment, &key)?,
+    };
+    [Ok(report)].into_iter().chain(pods.into_iter().map(|it| pod(&case, it))).collect()
+}
+
+fn find<'a, T: SnapshotItem>(snapshot: &'a Snapshot, what: &str, key: &str) -> Decided<&'a T> {
+    snapshot.get(key)?.ok_or_else(|| Stop::Impossible(format!("{what} {key} is not found")))
+}
+
+/// The volumes come first, since what is said of the pod depends on whether they explain it.
+fn pod<'a>(blank: &Case<'a>, pod: &'a Pod) -> Decided<Report> {
+    let mut volumes = Vec::new();
+    for volume in &pod.volumes {
+        let findings = diagnose(blank.clone().with_pod_volume(pod, volume)?, Vec::new())?;
+        volumes.push(VolumeReport { name: volume.name.clone(), node: pod.node.clone(), findings });
+    }
+    let earlier = volumes.iter().flat_map(|it| it.findings.clone()).collect();
     let place = pod.node.as_ref().map_or("not scheduled".into(), |node| format!("on node {node}"));
-    let chains = pod.volumes.iter().map(|volume| {
-        let chain = Chain { volume: volume.name.clone(), links: Vec::new(), next: None, attached: false };
-        let mut walk = Walk { facts, pod, now, chain };
-        walk.source(&volume.source).map(|()| walk.chain)
-    });
-    let mut chains: Vec<_> = chains.collect::<Decided<_>>()?;
-    // An attached volume is a suspect only when nothing else explains why the pod does not run.
-    if &*pod.phase != "Running" && chains.iter().all(|chain| chain.next.is_none()) {
-        let events = kubectl_describe("pod", key);
-        for chain in chains.iter_mut().filter(|chain| chain.attached) {
-            chain.broken(
-                "attached, so the trouble is in the mount".into(),
-                format!("Read the pod's events ({events}), then the logs of the kubelet and the driver on its node."),
-            );
-        }
-    }
-    Ok(Explanation { heading: format!("pod {key}: {}, {place}", pod.phase), chains })
+    let phase = if pod.deleted.is_some() { "Terminating" } else { &pod.phase };
+    Ok(Report {
+        kind: SubjectKind::Pod,
+        name: pod.key.clone(),
+        summary: format!("pod {}: {phase}, {place}", pod.key),
+        findings: diagnose(blank.clone().with_pod(pod), earlier)?,
+        volumes,
+    })
 }
 
-struct Walk<'a> {
-    facts: &'a Facts,
-    pod: &'a Pod,
-    now: i64,
-    chain: Chain,
+/// A claim or a PersistentVolume, with those of its attachments that no pod's report covers.
+fn volume<'a>(case: Case<'a>, kind: SubjectKind, name: &str, summary: String) -> Decided<(Report, Vec<&'a Pod>)> {
+    let snapshot = case.snapshot;
+    let found = case.volume_name.map(|name| visible(snapshot.get::<Volume>(name))).transpose()?.flatten().flatten();
+    let claim = case.claim_key.or(found.and_then(|it| Some(&*it.claim.as_ref()?.key)));
+    let mut pods = claim.map(|key| resolve::claim_users(snapshot, key)).transpose()?.unwrap_or_default();
+    pods.retain(|pod| !pod.is_finished());
+
+    let names_it = |it: &&Attachment| case.volume_name.is_some_and(|name| it.names(name));
+    let mut attachments: Vec<_> = snapshot.all::<Attachment>()?.values().filter(names_it).collect();
+    if let Some(disk) = &case.disk {
+        attachments.extend(resolve::attachments(snapshot, disk, |_| true)?.into_iter().filter(|it| !names_it(it)));
+    }
+    let covered = wanted(snapshot, &pods)?;
+    attachments.retain(|it| !covered.contains(&*it.core.meta.name));
+    let blank = Case::new(snapshot, case.now);
+    let cases = attachments.into_iter().map(|it| blank.clone().with_attachment(it)).collect::<Decided<_>>()?;
+    Ok((report(kind, name, summary, case, cases)?, pods))
 }
 
-impl<'a> Walk<'a> {
-    fn source(&mut self, source: &'a PodSource) -> Decided<()> {
-        match source {
-            PodSource::Claim { key, ephemeral } => return self.claim(key, *ephemeral),
-            PodSource::Inline(Ok(spec)) => {
-                self.chain.sound(format!("inline volume: {}", describe(spec)));
-                return self.disk(spec, None);
-            }
-            PodSource::Inline(Err(reason)) => self.chain.broken(
-                format!("inline volume: cannot be translated to CSI: {reason}"),
-                "Correct the volume in the pod's template.",
-            ),
-            PodSource::Other => self.chain.sound("needs no CSI attachment".into()),
-        }
-        Ok(())
+/// A node, with the attachments and the entries of its status that no pod's report covers.
+fn node<'a>(blank: &Case<'a>, name: &'a Text) -> Decided<(Report, Vec<&'a Pod>)> {
+    let snapshot = blank.snapshot;
+    let (node, mut pods) = (snapshot.get::<Node>(name)?, snapshot.pods_on(name, None)?);
+    pods.retain(|pod| !pod.is_finished() && pod.may_need_attachments());
+    let attachments: Vec<_> = snapshot.all::<Attachment>()?.values().filter(|it| it.core.node == *name).collect();
+    if node.is_none() && attachments.is_empty() && pods.is_empty() {
+        return Err(Stop::Impossible(format!("node {name} is not found")));
     }
+    if pods.len().max(attachments.len()) > resolve::MAX_SINGLE_READS {
+        visible(snapshot.all::<Claim>()).and(visible(snapshot.all::<Volume>()))?;
+    }
+    let summary = format!("node {name}: {} attachments, {} pods with volumes", attachments.len(), pods.len());
+    let mut at_node = blank.clone();
+    at_node.node_name = Some(name);
 
-    fn claim(&mut self, key: &str, ephemeral: bool) -> Decided<()> {
-        let subject = format!("claim {key}");
-        let Some(found) = self.chain.see(&subject, resolve::claim(self.facts, self.pod, key, ephemeral))? else {
-            return self.beyond_hidden(None);
-        };
-        let (fault, next) = match found {
-            Ok((claim, name)) => {
-                self.chain.sound(format!("{subject}: Bound"));
-                return match self.chain.see(format!("PersistentVolume {name}"), self.facts.get::<Volume>(name))? {
-                    None => self.beyond_hidden(Some(name)),
-                    Some(volume) => self.volume(name, volume, |volume| resolve::is_bound_to(volume, claim)),
-                };
-            }
-            Err(ClaimFault::Missing) if ephemeral => (
-                "not found".into(),
-                format!(
-                    "The controller manager creates it. See why it does not: {}",
-                    kubectl_describe("pod", &self.pod.key)
-                ),
-            ),
-            Err(ClaimFault::Missing) => {
-                ("not found".into(), "Create the claim, or correct its name in the pod.".into())
-            }
-            Err(ClaimFault::NotOwned) => (
-                "not owned by this pod, as an ephemeral volume's claim must be".into(),
-                "The claim may hold someone else's data. Rename the pod or its volume.".into(),
-            ),
-            Err(ClaimFault::Unbound(claim)) => (
-                format!("not bound ({})", claim.phase),
-                format!("See what it waits for: {}", kubectl_describe("pvc", key)),
-            ),
-        };
-        self.chain.broken(format!("{subject}: {fault}"), next);
-        if self.pod.node.is_none() {
-            self.scheduled();
-        }
-        Ok(())
+    let (mut covered, mut cases) = (wanted(snapshot, &pods)?, Vec::new());
+    for attachment in attachments.into_iter().filter(|it| !covered.contains(&*it.core.meta.name)) {
+        cases.push(blank.clone().with_attachment(attachment)?);
     }
-
-    fn volume(&mut self, name: &str, volume: Option<&'a Volume>, is_ours: impl Fn(&Volume) -> bool) -> Decided<()> {
-        let subject = format!("PersistentVolume {name}");
-        match volume {
-            None => self.chain.broken(
-                format!("{subject}: not found"),
-                "If the disk still exists, create a PersistentVolume of this name for it. Keep the claim.",
-            ),
-            Some(volume) if !is_ours(volume) => {
-                let other = volume
-                    .claim
-                    .as_ref()
-                    .map_or("is empty".into(), |it| format!("is {} with UID {:?}", it.key, it.uid));
-                self.chain.broken(
-                    format!("{subject}: mismatch, as it is not bound to this claim: its claimRef {other}"),
-                    "Find out whose data it holds. If it is this claim's, set claimRef.uid to the claim's UID.",
-                );
-            }
-            Some(volume @ Volume { spec: Ok(spec), .. }) => {
-                self.chain.sound(format!("{subject}: {}", describe(spec)));
-                return self.disk(spec, Some(volume));
-            }
-            Some(Volume { is_csi: false, .. }) => {
-                self.chain.sound(format!("{subject}: not CSI, so it needs no CSI attachment"))
-            }
-            Some(Volume { spec: Err(reason), .. }) => self.chain.broken(
-                format!("{subject}: cannot be translated to CSI: {reason}"),
-                "Set its reclaim policy to Retain, then replace it with a CSI PersistentVolume for the same disk.",
-            ),
-        }
-        Ok(())
-    }
-
-    fn disk(&mut self, spec: &'a Spec, volume: Option<&'a Volume>) -> Decided<()> {
-        let disk = Disk::of(spec);
-        let subject = format!("CSIDriver {}", disk.driver);
-        if self.chain.see(&subject, self.facts.driver(&disk.driver))?.is_some_and(|it| !it.attach_required) {
-            self.chain.sound(format!("{subject}: attachRequired is false, so the volume needs no attachment"));
-            return self.scheduled().map_or(Ok(()), |node| self.mount_only(&Placement { spec, volume, disk, node }));
-        }
-        match self.scheduled() {
-            Some(node) => self.placement(&Placement { spec, volume, disk, node }),
-            None => Ok(()),
+    covered.extend(cases.iter().filter_map(|case| Some(case.disk.as_ref()?.attachment_name(name))));
+    for disk in node.iter().flat_map(|node| node.attached.union(&node.in_use)) {
+        if !covered.contains(&disk.attachment_name(name)) {
+            let mut case = at_node.clone();
+            case.disk = Some(disk.clone());
+            cases.push(case);
         }
     }
-
-    /// Without the disk's handle there is still the node to look at, and an attachment that names the volume.
-    fn beyond_hidden(&mut self, volume: Option<&Text>) -> Decided<()> {
-        let Some(node) = self.scheduled() else { return Ok(()) };
-        self.node(node, false)?;
-        let Some(volume) = volume else { return Ok(()) };
-        let Some(all) = self.chain.see("VolumeAttachment", self.facts.all::<Attachment>())? else { return Ok(()) };
-        match all.values().find(|it| it.core.node == *node && it.core.volume_name() == Some(volume)) {
-            Some(attachment) if attachment.is_usable() => self.attached(attachment),
-            Some(attachment) => self.pending(attachment),
-            None => self.chain.sound("no VolumeAttachment to this node names the volume".into()),
-        }
-        Ok(())
-    }
-
-    /// The node that is to get the volume.
-    fn scheduled(&mut self) -> Option<&'a Text> {
-        if !self.pod.wants_volumes() {
-            self.chain.sound("the pod has finished, so it needs nothing".into());
-            return None;
-        }
-        if self.pod.node.is_none() {
-            self.chain.broken(
-                "node: none, as the pod is not scheduled".into(),
-                format!(
-                    "Nothing is attached before then. See the scheduler's reason: {}",
-                    kubectl_describe("pod", &self.pod.key)
-                ),
-            );
-        }
-        self.pod.node.as_ref()
-    }
-
-    fn node(&mut self, name: &str, attached: bool) -> Decided<()> {
-        let subject = format!("node {name}");
-        match self.chain.see(&subject, self.facts.get::<Node>(name))? {
-            None => {}
-            Some(None) => self.chain.broken(
-                format!("{subject}: not found"),
-                "Bring the node back, or delete the pod so that it is scheduled anew.",
-            ),
-            Some(Some(Node { managed: true, .. })) => {
-                self.chain.sound(format!("{subject}: the controller manager attaches for it"))
-            }
-            Some(Some(_)) if attached => {
-                self.chain.sound(format!("{subject}: unmanaged, so its kubelet attaches for it"))
-            }
-            Some(Some(_)) => self.chain.broken(
-                format!("{subject}: not managed by the attach/detach controller"),
-                "Run its kubelet with enableControllerAttachDetach: true, which sets the annotation \
-                 volumes.kubernetes.io/controller-managed-attach-detach.",
-            ),
-        }
-        Ok(())
-    }
+    Ok((report(SubjectKind::Node, name, summary, at_node, cases)?, pods))
 }
 
-fn describe(spec: &Spec) -> String {
-    let migrated = if spec.profile.migrated { ", translated from in-tree" } else { "" };
-    format!("handle {} of driver {}{migrated}", spec.handle, spec.profile.driver)
+fn workload<'a, T: SnapshotItem>(
+    snapshot: &'a Snapshot,
+    kind: SubjectKind,
+    workload: WorkloadKind,
+    key: &str,
+) -> Decided<(Report, Vec<&'a Pod>)> {
+    let ((namespace, name), what) = (split(key), format!("{kind:?}").to_lowercase());
+    let mut pods = snapshot.pods_in(namespace)?;
+    pods.retain(|pod| pod.workload.as_ref().is_some_and(|it| it.kind == workload && *it.name == *name));
+    let mut summary = format!("{what} {key}: {} pods", pods.len());
+    if pods.is_empty() {
+        find::<T>(snapshot, &what, key)?;
+        summary += &format!("; see why with kubectl describe {what} {name} -n {namespace}");
+    }
+    Ok((Report { kind, name: key.into(), summary, findings: Vec::new(), volumes: Vec::new() }, pods))
 }
 
-fn kubectl_describe(kind: &str, key: &str) -> String {
-    let (namespace, name) = split(key);
-    format!("kubectl describe {kind} {name} -n {namespace}")
+/// The names of the attachments that `pods` need.
+fn wanted(snapshot: &Snapshot, pods: &[&Pod]) -> Decided<BTreeSet<String>> {
+    let mut names = BTreeSet::new();
+    for (pod, node) in pods.iter().filter(|pod| pod.wants_volumes()).filter_map(|pod| Some((pod, pod.node.as_ref()?))) {
+        for volume in &pod.volumes {
+            let source = visible(resolve::source(snapshot, pod, &volume.source))?.flatten();
+            names.extend(source.map(|(spec, _)| Disk::of(spec).attachment_name(node)));
+        }
+    }
+    Ok(names)
+}
+
+fn report(kind: SubjectKind, name: &str, summary: String, whole: Case, parts: Vec<Case>) -> Decided<Report> {
+    let findings = diagnose(whole, Vec::new())?;
+    let volume = |case: Case| {
+        let name = case.volume_name.or(case.disk.as_ref().map(|disk| &*disk.handle)).unwrap_or_default().into();
+        Ok(VolumeReport { name, node: case.node_name.cloned(), findings: diagnose(case, findings.clone())? })
+    };
+    let volumes = parts.into_iter().map(volume).collect::<Decided<_>>()?;
+    Ok(Report { kind, name: name.into(), summary, findings, volumes })
 }

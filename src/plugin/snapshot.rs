@@ -1,14 +1,15 @@
 //! What has been read of the cluster so far.
 //!
-//! A decision is a pure function of [`Facts`]. When it asks for something that is not there yet, it stops with
+//! A decision is a pure function of a [`Snapshot`]. When it asks for something that is not there yet, it stops with
 //! [`Stop::Unread`]; the caller reads just that and runs it again. So each command reads only what it needs.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, HashMap},
     fmt,
 };
 
-use super::objects::{Attachment, Claim, CsiDriver, CsiNode, Lease, Node, Pod, Secret, Volume};
+use super::objects::*;
 use crate::model::Text;
 
 pub type Table<T> = BTreeMap<Text, T>;
@@ -19,11 +20,25 @@ pub type Decided<T> = Result<T, Stop>;
 pub enum Stop {
     Unread(Query),
     /// RBAC forbids the query.
-    Hidden(Query),
+    Forbidden(Query),
     /// A guard says no.
     Refused(String),
     /// The request makes no sense for what is there.
     Impossible(String),
+}
+
+impl Stop {
+    pub fn is_forbidden(&self) -> bool {
+        matches!(self, Self::Forbidden(_))
+    }
+}
+
+/// For evidence that a decision can do without: `None` if RBAC hides it.
+pub fn visible<T>(looked_up: Decided<T>) -> Decided<Option<T>> {
+    match looked_up {
+        Err(Stop::Forbidden(_)) => Ok(None),
+        looked_up => looked_up.map(Some),
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -39,6 +54,9 @@ pub enum Scope {
     One(Text),
     /// The objects of this name, in any namespace.
     Named(Text),
+    InNamespace(Text),
+    /// The Events about the object with this key.
+    About(Text),
     OnNode {
         node: Text,
         namespace: Option<Text>,
@@ -49,6 +67,8 @@ impl Scope {
     pub fn namespace(&self) -> Option<&str> {
         match self {
             Self::OnNode { namespace, .. } => namespace.as_deref(),
+            Self::InNamespace(namespace) => Some(namespace),
+            Self::About(key) => Some(split(key).0),
             Self::All | Self::One(_) | Self::Named(_) => None,
         }
     }
@@ -57,22 +77,22 @@ impl Scope {
 /// Says what an RBAC rule would have to allow.
 impl fmt::Display for Query {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.scope {
-            Scope::One(key) => write!(f, "get {} {key}", self.kind.plural()),
-            Scope::OnNode { namespace: Some(namespace), .. } => write!(f, "list {} in {namespace}", self.kind.plural()),
+        match (&self.scope, self.scope.namespace()) {
+            (Scope::One(key), _) => write!(f, "get {} {key}", self.kind.plural()),
+            (_, Some(namespace)) => write!(f, "list {} in {namespace}", self.kind.plural()),
             _ => write!(f, "list {}", self.kind.plural()),
         }
     }
 }
 
-pub trait Fact: Sized + 'static {
+pub trait SnapshotItem: Sized + 'static {
     const KIND: Kind;
 
-    fn table(facts: &Facts) -> &Table<Self>;
-    fn table_mut(facts: &mut Facts) -> &mut Table<Self>;
+    fn table(snapshot: &Snapshot) -> &Table<Self>;
+    fn table_mut(snapshot: &mut Snapshot) -> &mut Table<Self>;
 }
 
-macro_rules! facts {
+macro_rules! snapshot {
     ($($kind:ident $plural:ident,)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum Kind { $($kind,)* }
@@ -84,34 +104,37 @@ macro_rules! facts {
         }
 
         #[derive(Default)]
-        pub struct Facts {
+        pub struct Snapshot {
             $($plural: Table<$kind>,)*
             answers: HashMap<Query, Answer>,
         }
 
-        $(impl Fact for $kind {
+        $(impl SnapshotItem for $kind {
             const KIND: Kind = Kind::$kind;
 
-            fn table(facts: &Facts) -> &Table<Self> {
-                &facts.$plural
+            fn table(snapshot: &Snapshot) -> &Table<Self> {
+                &snapshot.$plural
             }
 
-            fn table_mut(facts: &mut Facts) -> &mut Table<Self> {
-                &mut facts.$plural
+            fn table_mut(snapshot: &mut Snapshot) -> &mut Table<Self> {
+                &mut snapshot.$plural
             }
         })*
     };
 }
 
-facts! {
+snapshot! {
     Attachment volumeattachments,
     Claim persistentvolumeclaims,
     CsiDriver csidrivers,
     CsiNode csinodes,
+    Deployment deployments,
+    Event events,
     Lease leases,
     Node nodes,
     Pod pods,
     Secret secrets,
+    StatefulSet statefulsets,
     Volume persistentvolumes,
 }
 
@@ -121,12 +144,12 @@ pub enum Answer {
     Forbidden,
 }
 
-impl Facts {
+impl Snapshot {
     pub fn note(&mut self, query: Query, answer: Answer) {
         self.answers.insert(query, answer);
     }
 
-    pub fn get<T: Fact>(&self, key: &str) -> Decided<Option<&T>> {
+    pub fn get<T: SnapshotItem>(&self, key: &str) -> Decided<Option<&T>> {
         let found = T::table(self).get(key);
         if found.is_none() {
             self.require::<T>(Scope::One(key.into()))?;
@@ -134,7 +157,11 @@ impl Facts {
         Ok(found)
     }
 
-    pub fn all<T: Fact>(&self) -> Decided<&Table<T>> {
+    pub fn exists<T: SnapshotItem>(&self, key: &str) -> Decided<bool> {
+        Ok(self.get::<T>(key)?.is_some())
+    }
+
+    pub fn all<T: SnapshotItem>(&self) -> Decided<&Table<T>> {
         self.require::<T>(Scope::All).map(|()| T::table(self))
     }
 
@@ -142,6 +169,19 @@ impl Facts {
         self.require::<Pod>(Scope::OnNode { node: node.clone(), namespace: namespace.map(Text::from) })?;
         let is_within = |pod: &Pod| namespace.is_none_or(|namespace| split(&pod.key).0 == namespace);
         Ok(self.pods.values().filter(|pod| pod.node.as_ref() == Some(node) && is_within(pod)).collect())
+    }
+
+    pub fn pods_in(&self, namespace: &str) -> Decided<Vec<&Pod>> {
+        self.require::<Pod>(Scope::InNamespace(namespace.into()))?;
+        Ok(self.pods.values().filter(|pod| split(&pod.key).0 == namespace).collect())
+    }
+
+    /// The latest first. Names recur, so the UID tells an object's own.
+    pub fn events(&self, key: &str, uid: &str) -> Decided<Vec<&Event>> {
+        self.require::<Event>(Scope::About(key.into()))?;
+        let mut events: Vec<_> = self.events.values().filter(|event| *event.about == *uid).collect();
+        events.sort_by_key(|event| Reverse((event.time, event.version)));
+        Ok(events)
     }
 
     pub fn leases_named(&self, name: &str) -> Decided<Vec<(&Text, &Lease)>> {
@@ -153,14 +193,14 @@ impl Facts {
         Ok(self.get(name)?.copied().unwrap_or_default())
     }
 
-    fn require<T: Fact>(&self, scope: Scope) -> Decided<()> {
+    fn require<T: SnapshotItem>(&self, scope: Scope) -> Decided<()> {
         if self.answers.get(&Query { kind: T::KIND, scope: Scope::All }) == Some(&Answer::Read) {
             return Ok(());
         }
         let query = Query { kind: T::KIND, scope };
         match self.answers.get(&query) {
             Some(Answer::Read) => Ok(()),
-            Some(Answer::Forbidden) => Err(Stop::Hidden(query)),
+            Some(Answer::Forbidden) => Err(Stop::Forbidden(query)),
             None => Err(Stop::Unread(query)),
         }
     }

@@ -1,0 +1,5 @@
+# Roles for people who use `kubectl attachments`. Bind one of them with a ClusterRoleBinding.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - roles.yaml
