@@ -54,6 +54,8 @@ pub struct Pod {
 pub enum Startup {
     /// With the scheduler's reason.
     Unscheduled(Option<Text>),
+    /// The kubelet has refused or evicted it, for this reason.
+    Rejected(Text),
     /// Nothing in its status shows that the kubelet is done with the volumes.
     Creating,
     /// With what keeps a container from running, if anything does.

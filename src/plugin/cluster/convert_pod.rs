@@ -47,6 +47,9 @@ fn startup(spec: &core::PodSpec, status: &core::PodStatus) -> Startup {
             condition("PodScheduled").and_then(|it| non_empty(&it.message).or(non_empty(&it.reason))),
         );
     }
+    if let (Some("Failed"), Some(reason)) = (status.phase.as_deref(), &status.reason) {
+        return Startup::Rejected(format!("{reason}: {}", text(&status.message)).into());
+    }
     let inits = status.init_container_statuses.iter().flatten().map(|it| ("init container", it));
     let containers: Vec<_> =
         inits.chain(status.container_statuses.iter().flatten().map(|it| ("container", it))).collect();

@@ -25,6 +25,7 @@ pub fn warn_of_controller_manager() {
 pub async fn attach(cluster: &Cluster, request: &Attach) -> Result<()> {
     let Attach { pair: Pair { volume, node }, timeout, no_wait, dry_run } = request;
     let (waiter, dry_run) = (Waiter::new(cluster, *timeout), dry_run.mode);
+    check_names(cluster, None, node, Missing::Warn).await?;
     let would = |what: String| terminal::say(format!("would {what} (dry run)"));
     let (name, old_error): (Text, _) = loop {
         match cluster.decide(|snapshot| guard::attach(snapshot, volume, node)).await? {

@@ -120,6 +120,8 @@ async fn a_containers_state_shows_whether_the_volumes_are_to_blame() -> Result<(
             .await?;
         assert_contains(&cause(&stage, "@web").await?, expected);
     }
+    pod.patch_status(json!({ "phase": "Failed", "reason": "VolumeAttachmentLimitExceeded" })).await?;
+    assert_contains(&cause(&stage, "@web").await?, "has ended the pod: VolumeAttachmentLimitExceeded");
     Ok(())
 }
 

@@ -49,12 +49,15 @@ impl<'a> Case<'a> {
     }
 
     pub fn with_pod(self, pod: &'a Pod) -> Self {
-        Self { pod: Some(pod), node_name: pod.node.as_ref().filter(|_| pod.wants_volumes()), ..self }
+        // A deleted pod needs its node to confirm the end.
+        let node_name = pod.node.as_ref().filter(|_| pod.wants_volumes() || pod.deleted.is_some());
+        Self { pod: Some(pod), node_name, ..self }
     }
 
     /// This and the next two follow references as far as they hold and RBAC allows. The rules say where that ends.
     pub fn with_pod_volume(mut self, pod: &'a Pod, volume: &'a PodVolume) -> Decided<Self> {
-        self = Self { pod_volume: Some(volume), ..self.with_pod(pod) };
+        let node_name = pod.node.as_ref().filter(|_| pod.wants_volumes());
+        self = Self { pod: Some(pod), pod_volume: Some(volume), node_name, ..self };
         match &volume.source {
             PodSource::Claim { key, owner } => match visible(resolve::claim(self.snapshot, pod, key, *owner))? {
                 Some(Ok(_)) => self.with_claim(key),
@@ -199,6 +202,10 @@ impl<'a> Case<'a> {
 
     pub fn is_mounted(&self) -> bool {
         self.pod.is_some_and(|pod| matches!(pod.startup, Startup::Mounted(_)))
+    }
+
+    pub fn has_found(&self, reason: &str) -> bool {
+        self.findings.iter().any(|it| it.reason == reason)
     }
 
     pub fn is_explained(&self) -> bool {

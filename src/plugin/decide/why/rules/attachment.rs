@@ -117,16 +117,18 @@ pub fn attaching(case: &Case) -> Outcome {
 pub fn ignored(case: &Case) -> Outcome {
     let (attachment, subject) = pending(case, Operation::Attach)?;
     when(attachment.error.is_none() && !attachment.has_attacher_finalizer())?;
-    let (driver, message) = (
-        &attachment.core.attacher,
-        format!("{subject}: no live attacher has taken it up in {}", waited(case, attachment)),
-    );
+    let (driver, waited) = (&attachment.core.attacher, waited(case, attachment));
+    if case.has_found("AttacherLeading") {
+        let next = format!("It may be queued behind other calls. If this lasts: {CHECK_ATTACHER}");
+        return problem(format!("{subject}: the attacher has not taken it up in {waited}"), next);
+    }
+    let message = format!("{subject}: no live attacher has taken it up in {waited}");
     match visible(case.snapshot.get::<CsiDriver>(driver))? {
         Some(None) => problem(
             format!("{message}, and there is no CSIDriver {driver}"),
             format!("{CHECK_ATTACHER} If the driver has no attacher, it needs a CSIDriver with attachRequired: false."),
         ),
-        _ => problem(message, format!("{CHECK_ATTACHER} A busy attacher may also have it queued.")),
+        _ => problem(message, CHECK_ATTACHER),
     }
 }
 

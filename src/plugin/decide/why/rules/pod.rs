@@ -64,8 +64,16 @@ pub fn ownership_changing(case: &Case) -> Outcome {
     )
 }
 
+pub fn rejected(case: &Case) -> Outcome {
+    let Startup::Rejected(reason) = &case.whole_pod()?.startup else { return Err(Skip::NotApplicable) };
+    problem(
+        format!("the kubelet has ended the pod: {reason}"),
+        "It will not run again. Fix that, and have it replaced.",
+    )
+}
+
 pub fn finished(case: &Case) -> Outcome {
-    when(!case.whole_pod()?.wants_volumes())?;
+    when(!case.whole_pod()?.wants_volumes() && !case.is_explained())?;
     ok("the pod has finished, so it needs no volume".into())
 }
 
@@ -136,7 +144,7 @@ pub fn volume_event(case: &Case) -> Outcome {
 pub fn mount_pending(case: &Case) -> Outcome {
     let pod = case.whole_pod()?;
     when(pod.wants_volumes() && pod.startup == Startup::Creating && !case.is_explained())?;
-    when(case.findings.iter().any(|it| it.reason == "Attached"))?;
+    when(case.has_found("Attached"))?;
     problem(
         "no container has started, and no error says why; the kubelet may still be mounting, or pulling an image"
             .into(),
