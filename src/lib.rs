@@ -7,13 +7,13 @@ mod config;
 mod controller;
 mod csi;
 mod election;
-mod engine;
 mod k8s;
 mod model;
 mod plugin;
-mod queue;
 mod reconcile;
 mod sidecar;
+#[cfg(test)]
+mod sim;
 mod telemetry;
 
 pub use plugin::run as run_plugin;

@@ -1,40 +1,30 @@
 use std::collections::BTreeSet;
 
-use super::Update;
+use super::reflector::Update;
 use crate::model::{Object, Text};
 
-/// A map from one text to many. Most keys have a single value, so one ordered set is smaller than a set for each.
-#[derive(Default)]
-pub struct Index(BTreeSet<(Text, Text)>);
+/// The names of objects under fixed-size keys. Most keys have one name, so one set is smaller than a set for each.
+pub struct Index<K>(BTreeSet<(K, Text)>);
 
-impl Index {
-    pub fn insert(&mut self, key: &Text, value: &Text) {
-        self.0.insert((key.clone(), value.clone()));
+impl<K> Default for Index<K> {
+    fn default() -> Self {
+        Self(BTreeSet::new())
+    }
+}
+
+impl<K: Ord + Copy> Index<K> {
+    /// The names under the keys from `first` to `last`.
+    pub fn range(&self, first: K, last: K) -> impl Iterator<Item = &Text> {
+        self.0.range((first, Text::default())..).take_while(move |(key, _)| *key <= last).map(|(_, name)| name)
     }
 
-    pub fn remove(&mut self, key: &Text, value: &Text) {
-        self.0.remove(&(key.clone(), value.clone()));
-    }
-
-    pub fn get<'a>(&'a self, key: &Text) -> impl Iterator<Item = &'a Text> + use<'a> {
-        let key = key.clone();
-        self.0
-            .range((key.clone(), Text::default())..)
-            .take_while(move |(found, _)| *found == key)
-            .map(|(_, value)| value)
-    }
-
-    /// Keeps the name of an updated object under its `key`.
-    pub(super) fn follow<T: Object>(&mut self, update: &Update<T>, key: fn(&T) -> Option<&Text>) {
-        if let Some(before) = &update.before
-            && let Some(key) = key(before)
-        {
-            self.remove(key, &before.meta().name);
-        }
-        if let Some(after) = &update.after
-            && let Some(key) = key(after)
-        {
-            self.insert(key, &after.meta().name);
-        }
+    /// Keeps the name of an updated object under its `keys`.
+    pub fn follow<T: Object, Keys: IntoIterator<Item = K>>(&mut self, update: &Update<T>, keys: impl Fn(&T) -> Keys) {
+        let entries = |object: &T| {
+            let name = object.meta().name.clone();
+            keys(object).into_iter().map(move |key| (key, name.clone()))
+        };
+        update.before.as_deref().into_iter().flat_map(entries).for_each(|entry| _ = self.0.remove(&entry));
+        self.0.extend(update.after.as_deref().into_iter().flat_map(entries));
     }
 }

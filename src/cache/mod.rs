@@ -1,200 +1,192 @@
-//! What we know of the cluster, indexed so that no event has to scan it.
+//! What we know of the cluster: three reflectors, indexed so that no event has to scan them.
 
+mod foreign;
 mod index;
-mod mounts;
-mod pool;
-mod store;
+mod interner;
+mod reflector;
 
 use std::sync::Arc;
 
-pub use index::Index;
-pub use store::{Store, Update};
+use kube::runtime::watcher::Event;
+pub use reflector::Update;
 
-use self::{mounts::Mounts, pool::Pool};
-use crate::model::{Attachment, Driver, Event, Meta, Node, Profile, Source, Text, Volume};
+use self::{foreign::ForeignAttachments, index::Index, interner::Interner, reflector::Reflector};
+use crate::model::{Attachment, DiskKey, Driver, Meta, Node, Objects, Profile, Source, Text, Volume, fingerprint};
 
 pub struct Cache {
     driver: Driver,
-    attachments: Store<Attachment>,
-    volumes: Store<Volume>,
-    nodes: Store<Node>,
-    /// The names of attachments, by the name of their PersistentVolume.
-    by_volume: Index,
-    /// The names of attachments, by the handle that they hold themselves.
-    by_handle: Index,
-    volumes_by_handle: Index,
-    mounts: Mounts,
-    texts: Pool<str>,
-    finalizers: Pool<[Text]>,
-    profiles: Pool<Profile>,
+    attachments: Reflector<Attachment>,
+    /// Only those that we serve or hold.
+    volumes: Reflector<Volume>,
+    nodes: Reflector<Node>,
+    foreign: ForeignAttachments,
+    /// Attachments by their volume's name, and by the disk that they record themselves; then by each node ID.
+    by_volume: Index<(u64, u64)>,
+    by_disk: Index<(DiskKey, u64)>,
+    volumes_by_disk: Index<DiskKey>,
+    volumes_with_notes: Index<()>,
+    texts: Interner<str>,
+    finalizers: Interner<[Text]>,
+    profiles: Interner<Profile>,
 }
 
-/// News of one kind of object.
-pub enum News<T> {
-    Watched(Event<T>),
-    /// The API server's reply to our own read or write, which may be ahead of the watch.
-    Reply(T),
-    /// The reply that nothing has the name of this object any more.
-    Missing(Meta),
+/// A change to the cache.
+pub enum CacheEvent {
+    Attachment(Update<Attachment>),
+    Volume(Update<Volume>),
+    Node(Update<Node>),
+    /// Another driver's attachment of this PersistentVolume is gone.
+    ForeignAttachmentDeleted(Text),
 }
 
 impl Cache {
     pub fn new(driver: Driver) -> Self {
         Self {
             driver,
-            attachments: Store::default(),
-            volumes: Store::default(),
-            nodes: Store::default(),
+            attachments: Reflector::default(),
+            volumes: Reflector::default(),
+            nodes: Reflector::default(),
+            foreign: ForeignAttachments::default(),
             by_volume: Index::default(),
-            by_handle: Index::default(),
-            volumes_by_handle: Index::default(),
-            mounts: Mounts::default(),
-            texts: Pool::default(),
-            finalizers: Pool::default(),
-            profiles: Pool::default(),
+            by_disk: Index::default(),
+            volumes_by_disk: Index::default(),
+            volumes_with_notes: Index::default(),
+            texts: Interner::default(),
+            finalizers: Interner::default(),
+            profiles: Interner::default(),
         }
     }
 
-    pub fn driver(&self) -> &Driver {
-        &self.driver
-    }
-
-    /// Whether all that this driver needs has been listed once.
-    pub fn is_synced(&self) -> bool {
-        self.attachments.is_synced() && (!self.driver.can.publish || self.volumes.is_synced() && self.nodes.is_synced())
-    }
-
-    pub fn attachment(&self, name: &str) -> Option<&Arc<Attachment>> {
+    pub fn attachment(&self, name: &str) -> Option<Arc<Attachment>> {
         self.attachments.get(name)
     }
 
-    pub fn attachments(&self) -> impl Iterator<Item = &Arc<Attachment>> {
-        self.attachments.iter()
+    /// Our driver's.
+    pub fn attachments(&self) -> Vec<Arc<Attachment>> {
+        self.attachments.all()
     }
 
-    pub fn volume(&self, name: &str) -> Option<&Volume> {
-        self.volumes.get(name).map(Arc::as_ref)
+    pub fn volumes(&self) -> Vec<Arc<Volume>> {
+        self.volumes.all()
     }
 
-    pub fn volume_of(&self, attachment: &Attachment) -> Option<&Volume> {
-        self.volume(attachment.volume_name()?)
+    pub fn volumes_with_notes(&self) -> Vec<Arc<Volume>> {
+        self.volumes_with_notes.range((), ()).filter_map(|name| self.volume(name)).collect()
     }
 
-    pub fn volumes(&self) -> impl Iterator<Item = &Arc<Volume>> {
-        self.volumes.iter()
+    pub fn nodes(&self) -> Vec<Arc<Node>> {
+        self.nodes.all()
     }
 
-    pub fn node(&self, name: &str) -> Option<&Node> {
-        self.nodes.get(name).map(Arc::as_ref)
-    }
-
-    /// Whether an attachment of any driver names this PersistentVolume.
-    pub fn is_named(&self, volume: &Text) -> bool {
-        self.by_volume.get(volume).next().is_some()
-    }
-
-    /// Our driver's attachments of the volume with this handle, whichever PersistentVolume they name.
-    pub fn attachments_of(&self, handle: &Text) -> impl Iterator<Item = &Attachment> {
-        let through_volumes = self.volumes_by_handle.get(handle).flat_map(|volume| self.by_volume.get(volume));
-        let through_volumes = through_volumes.filter_map(|name| self.attachment(name));
-        let direct = self.by_handle.get(handle).filter_map(|name| self.attachment(name));
-        direct
-            .chain(through_volumes.filter(|attachment| attachment.own_handle().is_none()))
-            .filter(|attachment| attachment.attacher == self.driver.name)
-            .map(Arc::as_ref)
-    }
-
-    /// Whether an attachment like this one was seen attached and then vanished without a detach.
-    pub fn may_be_mounted(&self, handle: &Text, attachment: &Attachment) -> bool {
-        self.mounts.contains(attachment, handle)
-    }
-
-    /// Remembers that `attachment` vanished although a kubelet may have mounted its volume.
-    pub fn note_abandoned(&mut self, attachment: &Attachment) {
-        let volume = attachment.volume_name().and_then(|name| self.volumes.get(name));
-        self.mounts.abandon(attachment, attachment.handle(volume.map(Arc::as_ref)));
-    }
-
-    /// Remembers that the volume of `attachment` is unpublished, so that it is no loss when it goes.
-    pub fn note_detached(&mut self, attachment: &Attachment) {
-        let volume = attachment.volume_name().and_then(|name| self.volumes.get(name));
-        self.mounts.detach(attachment, attachment.handle(volume.map(Arc::as_ref)));
-    }
-
-    pub fn apply_attachment(&mut self, news: News<Attachment>) -> Vec<Update<Attachment>> {
-        let news = news.map(|attachment| self.compact_attachment(attachment));
-        let updates = self.attachments.apply(news, |_| true);
-        for update in &updates {
-            self.by_volume.follow(update, Attachment::volume_name);
-            self.by_handle.follow(update, Attachment::own_handle);
-            if let Some(gone) = update.vanished()
-                && !self.mounts.take_detached(gone)
-                && gone.attached
-                && gone.attacher == self.driver.name
-                && self.driver.can.publish
-            {
-                self.note_abandoned(gone);
+    pub fn apply_attachment(&mut self, mut event: Event<Attachment>) -> Vec<CacheEvent> {
+        match object(&mut event) {
+            Some(ours) if ours.attacher == self.driver.name => self.compact_attachment(ours),
+            Some(_) => {
+                self.foreign.apply(&event);
+                let Event::Delete(Attachment { source: Source::Volume(name), .. }) = event else { return Vec::new() };
+                return vec![CacheEvent::ForeignAttachmentDeleted(name)];
             }
+            None => self.foreign.apply(&event),
         }
-        updates
+        self.attachments.apply(event).into_iter().map(|update| self.index_attachment(update)).collect()
     }
 
-    /// Keeps only the PersistentVolumes that we serve or hold.
-    pub fn apply_volume(&mut self, news: News<Volume>) -> Vec<Update<Volume>> {
-        let driver = self.driver.clone();
-        let is_ours = |volume: &Volume| volume.is_served_by(&driver.name) || volume.meta.is_held_by(&driver);
-        let news = news.map(|volume| if is_ours(&volume) { self.compact_volume(volume) } else { volume });
-        let updates = self.volumes.apply(news, is_ours);
-        for update in &updates {
-            self.volumes_by_handle.follow(update, Volume::handle);
+    pub fn apply_volume(&mut self, mut event: Event<Volume>) -> Vec<CacheEvent> {
+        match object(&mut event) {
+            Some(it) if it.is_served_by(&self.driver.name) || it.meta.is_held_by(&self.driver) => {
+                self.compact_volume(it)
+            }
+            Some(foreign) => event = Event::Delete(foreign.clone()),
+            None => {}
         }
-        updates
+        self.volumes.apply(event).into_iter().map(|update| self.index_volume(update)).collect()
     }
 
-    pub fn apply_node(&mut self, event: Event<Node>) -> Vec<Update<Node>> {
-        self.nodes.apply(News::Watched(event), |_| true)
+    pub fn apply_node(&mut self, event: Event<Node>) -> Vec<CacheEvent> {
+        self.nodes.apply(event).into_iter().map(CacheEvent::Node).collect()
     }
 
-    fn compact_attachment(&mut self, mut attachment: Attachment) -> Attachment {
-        self.texts.share(&mut attachment.attacher);
-        if attachment.attacher != self.driver.name {
-            // Another driver's attachment matters only in that it keeps a PersistentVolume from being released.
-            let source = attachment.volume_name().cloned().map_or(Source::Unknown, Source::Volume);
-            let meta = Meta { uid: Text::default(), finalizers: Arc::default(), ..attachment.meta };
-            return Attachment { meta, source, node: Text::default(), node_id: None, record: None, ..attachment };
+    /// `asked` was cached when the request was sent, and `current` is what has its name according to the reply.
+    pub fn apply_attachment_reply(&mut self, asked: &Meta, current: Option<Attachment>) -> Option<CacheEvent> {
+        self.attachments.apply_reply(asked, current).map(|update| self.index_attachment(update))
+    }
+
+    pub fn apply_volume_reply(&mut self, asked: &Meta, current: Option<Volume>) -> Option<CacheEvent> {
+        self.volumes.apply_reply(asked, current).map(|update| self.index_volume(update))
+    }
+
+    fn index_attachment(&mut self, update: Update<Attachment>) -> CacheEvent {
+        fn by_node_id<K: Copy>(key: Option<K>, attachment: &Attachment) -> Vec<(K, u64)> {
+            let ids = attachment.node_ids().map(|id| fingerprint(&**id));
+            ids.chain(attachment.node_ids().next().is_none().then_some(0)).filter_map(|id| Some((key?, id))).collect()
         }
+
+        self.by_volume.follow(&update, |it| by_node_id(it.volume_name().map(|name| fingerprint(&**name)), it));
+        self.by_disk.follow(&update, |it| by_node_id(it.own_handle().map(|own| DiskKey::of(&it.attacher, own)), it));
+        CacheEvent::Attachment(update)
+    }
+
+    fn index_volume(&mut self, update: Update<Volume>) -> CacheEvent {
+        let driver = &self.driver.name;
+        let disk = |it: &Volume| it.handle().filter(|_| it.is_served_by(driver)).map(|own| DiskKey::of(driver, own));
+        self.volumes_by_disk.follow(&update, disk);
+        self.volumes_with_notes.follow(&update, |volume| volume.notes.as_ref().map(drop));
+        CacheEvent::Volume(update)
+    }
+
+    fn compact_attachment(&mut self, attachment: &mut Attachment) {
         self.finalizers.share(&mut attachment.meta.finalizers);
         let record = attachment.record.as_deref_mut().and_then(|record| record.as_mut().ok());
-        let recorded_ids = record.into_iter().flat_map(|record| &mut record.node_ids);
-        for text in recorded_ids.chain(&mut attachment.node_id).chain([&mut attachment.node]) {
-            self.texts.share(text);
-        }
-        attachment
+        let node_ids = record.into_iter().flat_map(|record| &mut record.node_ids).chain(&mut attachment.node_id);
+        node_ids.chain([&mut attachment.node, &mut attachment.attacher]).for_each(|text| self.texts.share(text));
     }
 
-    fn compact_volume(&mut self, mut volume: Volume) -> Volume {
+    fn compact_volume(&mut self, volume: &mut Volume) {
         self.finalizers.share(&mut volume.meta.finalizers);
         if let Ok(spec) = &mut volume.spec {
             // Where a profile is unique, say by an image name among its attributes, most of its texts still repeat.
             self.profiles.share_or_adapt(&mut spec.profile, |profile| {
                 let profile = Arc::make_mut(profile);
                 let attributes = profile.attributes.iter_mut().flat_map(|(key, value)| [key, value]);
-                for text in attributes.chain([&mut profile.driver, &mut profile.fs_type]) {
-                    self.texts.share(text);
-                }
+                attributes.chain([&mut profile.driver, &mut profile.fs_type]).for_each(|text| self.texts.share(text));
             });
         }
-        volume
     }
 }
 
-impl<T> News<T> {
-    fn map(self, convert: impl FnOnce(T) -> T) -> Self {
-        match self {
-            Self::Watched(event) => Self::Watched(event.map(convert)),
-            Self::Reply(object) => Self::Reply(convert(object)),
-            Self::Missing(meta) => Self::Missing(meta),
-        }
+impl Objects for Cache {
+    fn volume(&self, name: &str) -> Option<Arc<Volume>> {
+        self.volumes.get(name)
+    }
+
+    fn node(&self, name: &str) -> Option<Arc<Node>> {
+        self.nodes.get(name)
+    }
+
+    fn volumes_of(&self, disk: DiskKey) -> Vec<Arc<Volume>> {
+        self.volumes_by_disk.range(disk, disk).filter_map(|name| self.volume(name)).collect()
+    }
+
+    fn attachments_of(&self, disk: DiskKey, node_id: Option<&str>) -> Vec<Arc<Attachment>> {
+        let (first, last) = node_id.map(fingerprint).map_or((0, u64::MAX), |id| (id, id));
+        let volumes = self.volumes_by_disk.range(disk, disk).map(|name| fingerprint(&**name));
+        let through_volumes = volumes.flat_map(|volume| self.by_volume.range((volume, first), (volume, last)));
+        let unrecorded =
+            through_volumes.filter_map(|name| self.attachment(name)).filter(|it| it.own_handle().is_none());
+        let recorded = self.by_disk.range((disk, first), (disk, last)).filter_map(|name| self.attachment(name));
+        recorded.chain(unrecorded).collect()
+    }
+
+    fn is_named(&self, volume: &str) -> bool {
+        let key = fingerprint(volume);
+        self.by_volume.range((key, 0), (key, u64::MAX)).next().is_some() || self.foreign.names(volume)
+    }
+}
+
+fn object<T>(event: &mut Event<T>) -> Option<&mut T> {
+    match event {
+        Event::Apply(object) | Event::Delete(object) | Event::InitApply(object) => Some(object),
+        Event::Init | Event::InitDone => None,
     }
 }
 

@@ -16,7 +16,7 @@ type Checked<T> = Result<T, String>;
 const MAX_WORKERS: usize = 1_000_000;
 const MIN_QPS: f64 = 0.001;
 /// Doubling needs something to double: a wait of zero would retry in a tight loop for ever.
-const MIN_RETRY_INTERVAL: Duration = Duration::from_millis(1);
+const MIN_RETRY_INTERVAL: Duration = Duration::from_millis(5);
 /// The floor that client-go's informers apply.
 const MIN_RESYNC: Duration = Duration::from_secs(1);
 
@@ -54,6 +54,7 @@ pub fn settings(flags: Flags, ignored: &[OsString], pod_namespace: impl FnOnce()
             .filter(|workers| (1..=MAX_WORKERS).contains(workers))
             .ok_or_else(|| format!("--worker-threads must be between 1 and {MAX_WORKERS}"))?,
         default_fstype: driver.default_fstype.unwrap_or_default(),
+        prevent_multi_attach: driver.prevent_multi_attach,
         retry_interval_start: retry_interval_start.min(retry_interval_max),
         retry_interval_max,
         resync: positive(pace.resync).map(|period| period.max(MIN_RESYNC)),

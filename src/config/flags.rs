@@ -58,6 +58,9 @@ pub struct Driver {
     /// The file system of a volume that names none
     #[arg(long, value_name = "TYPE")]
     pub default_fstype: Option<String>,
+    /// Do not publish a single-node volume while it may still be published to another node
+    #[arg(long, value_name = SWITCH, value_parser = boolean, action = ArgAction::Set, default_value = "false")]
+    pub prevent_multi_attach: bool,
 }
 
 #[derive(Debug, clap::Args)]

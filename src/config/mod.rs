@@ -33,6 +33,7 @@ pub struct Config {
     /// The page size of `ListVolumes`. Never negative; 0 leaves it to the driver.
     pub max_entries: i32,
     pub default_fstype: String,
+    pub prevent_multi_attach: bool,
     pub api_rate: ApiRate,
     pub leader_election: Option<LeaderElection>,
     pub release_lease_on_exit: bool,
@@ -44,6 +45,13 @@ pub struct Config {
     pub log: LogSettings,
     /// What was ignored or adjusted, to be logged once logging is up.
     pub warnings: Vec<String>,
+}
+
+impl Config {
+    /// Some limits go by it also where there is no election.
+    pub fn lease_duration(&self) -> Duration {
+        self.leader_election.as_ref().map_or(Duration::from_secs(15), |election| election.lease_duration)
+    }
 }
 
 /// The client-side limit on requests to the API server.

@@ -25,6 +25,7 @@ fn the_defaults_are_gos() {
         kubeconfig: None,
         timeout: seconds(15),
         worker_threads: 10,
+        prevent_multi_attach: false,
         retry_interval_start: seconds(1),
         retry_interval_max: seconds(300),
         resync: Some(seconds(600)),
@@ -103,7 +104,7 @@ fn the_api_rate_applies_once_either_flag_is_given() {
 fn values_that_would_spin_are_turned_off_or_raised() {
     let spinning = config("--resync=0 --reconcile-sync=-1s --retry-interval-start=0 --max-entries=-1");
     assert_eq!((spinning.resync, spinning.reconcile_sync, spinning.max_entries), (None, None, 0));
-    assert_eq!((spinning.retry_interval_start, spinning.warnings.len()), (Duration::from_millis(1), 2));
+    assert_eq!((spinning.retry_interval_start, spinning.warnings.len()), (Duration::from_millis(5), 2));
     assert_eq!(config("--resync=1ns").resync, Some(Duration::from_secs(1)));
     assert_eq!(config("--retry-interval-start=1h").retry_interval_start, Duration::from_secs(300));
 }

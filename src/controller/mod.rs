@@ -1,193 +1,186 @@
-//! Runs the [`Engine`] against the real world: feeds it the watches, and performs its effects.
+//! The controller. Reflectors watch VolumeAttachments and PersistentVolumes and feed two rate-limited work queues, whose
+//! workers call the driver and write status and finalizers back.
+//!
+//! | Part | Where |
+//! |---|---|
+//! | The reflectors | [`watches`] runs them, and [`crate::cache`] has their stores |
+//! | Their event handlers | [`handlers`] |
+//! | The two queues, and the worker loop | [`work_queue`] |
+//! | What a worker does with a key | [`worker`], which asks the pure [`crate::reconcile`] |
+//! | Who may call the driver | [`locks`] and [`admission`] |
 
+mod admission;
+mod attachments;
+mod backoff;
 mod drift;
-mod narrate;
-mod perform;
+mod handlers;
+mod key;
+mod locks;
+mod reporter;
+mod state;
+mod status;
+mod volumes;
+mod waiters;
 mod watches;
+mod work_queue;
+mod worker;
 
 use std::{
+    cell::{Cell, RefCell},
     future::pending,
-    pin::pin,
-    sync::Arc,
-    time::{Duration, Instant},
+    rc::Rc,
+    time::Duration,
 };
 
-use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
-use tokio::time::sleep_until;
+use futures::{FutureExt, StreamExt, future::join, stream::FuturesUnordered};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, sleep_until, timeout},
+};
+pub use watches::Blindness;
+#[cfg(test)]
+pub use {
+    backoff::Backoff,
+    work_queue::{Next, WorkQueue},
+};
 
-use self::{narrate::Narrator, perform::Hands, watches::Watches};
+use self::{
+    reporter::Reporter,
+    state::{Role, State},
+    watches::Watches,
+    worker::Worker,
+};
 use crate::{
     config::Config,
-    csi,
-    election::Term,
-    engine::{self, Effect, Engine, Task},
-    k8s::{ApiError, Client},
-    model::{Driver, Meta, Operation, Volume},
-    queue::Backoff,
-    reconcile::{Outcome, drift::Audit},
+    csi::Connection,
+    election::{Predecessor, Term},
+    k8s::ApiServer,
+    model::{Clock, Driver},
     telemetry::{Health, Metrics},
 };
 
-/// How long calls may go on after a stop was asked for. Kubernetes grants a pod 30 s by default.
-const DRAIN_TIME: Duration = Duration::from_secs(10);
+/// Workers beyond one for each slot, so that the API server is kept busy while all slots are.
+const API_WORKERS: usize = 24;
+/// Few, which leaves most requests in flight to attachments. Pods wait for those.
+const VOLUME_WORKERS: usize = 8;
+/// How long calls may go on after a stop was asked for.
+const DRAIN_TIME: Duration = Duration::from_secs(5);
+/// The longest that a publish which another pod's leader cancelled is taken to go on.
+const MAX_HANDOVER: Duration = Duration::from_secs(15);
+/// How long past the lease duration a resource's lists and watches may fail before the replica counts as blind.
+const BLINDNESS_GRACE: Duration = Duration::from_secs(20);
 
 /// What every controller of this process is built from.
-#[derive(Clone)]
-pub struct Surroundings {
-    pub config: Arc<Config>,
-    pub api: Client,
+pub struct Context<A> {
+    pub config: Config,
+    pub api: Rc<A>,
+    pub clock: Clock,
     pub metrics: Metrics,
     pub health: Health,
 }
 
 /// Serves one driver, through any number of terms and connections.
-pub struct Controller {
-    around: Surroundings,
-    engine: Engine,
+pub struct Controller<'a, A> {
+    context: &'a Context<A>,
+    driver: Driver,
+    state: RefCell<State>,
     watches: Watches,
+    handover_ends: Cell<Instant>,
 }
 
 /// How a term's work ended.
 #[derive(PartialEq, Eq)]
 pub enum Ending {
     Clean,
-    /// The driver may still be busy with a call of ours.
-    CallsAbandoned,
+    /// The connection to the driver may still hold a call of ours.
+    CallsCancelled,
 }
 
-enum Finished {
-    Task(Task, Outcome),
-    Release(Meta, Result<Option<Volume>, ApiError>),
-}
-
-impl Controller {
-    pub fn new(driver: Driver, around: Surroundings) -> Self {
-        let config = &around.config;
-        let retry = Backoff { start: config.retry_interval_start, max: config.retry_interval_max };
-        let settings = engine::Settings {
-            slots: config.worker_threads,
-            retry,
-            repair: drift::backoff(retry, config.reconcile_sync.unwrap_or_default()),
-            default_fs_type: config.default_fstype.as_str().into(),
-        };
-        around.health.set_caches_synced(false);
-        let watches = Watches::new(&around.api, &driver);
-        Self { engine: Engine::new(driver, settings, around.metrics.clone()), watches, around }
-    }
-
-    pub fn driver(&self) -> &Driver {
-        self.engine.driver()
-    }
-
-    /// Keeps the cache warm until `until` is ready.
-    pub async fn stand_by<T>(&mut self, until: impl Future<Output = T>) -> T {
-        let mut until = pin!(until);
-        loop {
-            tokio::select! {
-                biased;
-                result = &mut until => return result,
-                () = self.watches.feed(&mut self.engine) => {}
-            }
+impl<'a, A: ApiServer + 'static> Controller<'a, A> {
+    pub fn new(driver: Driver, context: &'a Context<A>) -> Self {
+        let Context { config, api, clock, metrics, health } = context;
+        let api = api.clone();
+        let record_event = Box::new(move |warning| api.warn(warning));
+        let reporter = Reporter { record_event, max_grpc_log_length: config.max_grpc_log_length };
+        Self {
+            state: RefCell::new(State::new(driver.clone(), config, clock.clone(), metrics, reporter)),
+            watches: Watches::new(config.lease_duration() + BLINDNESS_GRACE, metrics.clone(), health.clone()),
+            handover_ends: Cell::new(Instant::now()),
+            context,
+            driver,
         }
     }
 
-    pub async fn sync(&mut self) {
-        while !self.engine.is_synced() {
-            self.watches.feed(&mut self.engine).await;
-        }
-        self.around.health.set_caches_synced(true);
+    /// Keeps the cache and the metrics current, on a standby too. It must be polled for as long as the controller lives.
+    pub async fn watch(&self) {
+        let reflectors = self.watches.run(&*self.context.api, &self.driver, &self.state);
+        join(reflectors, status::publish(&self.state, &self.context.metrics)).await;
     }
 
-    /// A standby's watch may have stalled, and a node ID is the one thing that is not read afresh before a publish.
-    pub async fn catch_up(&mut self) {
-        self.watches.relist_nodes(&self.around.api, &mut self.engine).await;
+    pub fn blindness(&self) -> watch::Receiver<Blindness> {
+        self.watches.blindness()
     }
 
     /// Works until `term` ends, which cancels everything, or until `stop` is ready and what is under way has finished.
-    pub async fn lead(&mut self, csi: &csi::Client, term: &Term, stop: impl Future<Output = ()>) -> Ending {
-        let Surroundings { config, api, metrics, .. } = &self.around;
-        let (engine, watches) = (&mut self.engine, &mut self.watches);
-        let driver = engine.driver().clone();
-        let hands = Hands { api, csi, driver: &driver, term, error_codes: config.error_codes };
-        let narrator = Narrator { api, max_reply_length: config.max_grpc_log_length };
-        let audit_period = config.reconcile_sync.filter(|_| driver.can.publish && driver.can.list_published_nodes);
-
-        let (mut stop, mut ended) = (pin!(stop), pin!(term.ended()));
-        let mut under_way = FuturesUnordered::<LocalBoxFuture<Finished>>::new();
-        let mut listing: LocalBoxFuture<Option<Audit>> = pending().boxed_local();
-        let mut alarm = pin!(sleep_until(Instant::now().into()));
-        let mut next_resync = config.resync.map(|period| Instant::now() + period);
-        let mut next_audit = audit_period.map(|_| Instant::now());
-        let (mut drain_end, mut calls) = (None, 0_usize);
-
-        engine.begin_term(Instant::now());
-        loop {
-            let now = Instant::now();
-            if next_resync.is_some_and(|due| due <= now) {
-                next_resync = config.resync.map(|period| now + period);
-                engine.resync(now);
-            }
-            if next_audit.take_if(|due| *due <= now && drain_end.is_none()).is_some() {
-                listing = drift::list(csi, term, config.max_entries, engine.audit()).boxed_local();
-            }
-            for effect in engine.advance(now) {
-                match effect {
-                    Effect::Perform(task) => {
-                        calls += usize::from(task.request.is_call());
-                        under_way.push(hands.perform(task).boxed_local());
-                    }
-                    Effect::Release(volume) => under_way.push(hands.release(volume).boxed_local()),
-                    Effect::Relist => watches.relist_attachments(api),
-                    Effect::Notify(attachment, notice) => narrator.notice(&attachment, &notice),
-                }
-            }
-            report_backlog(engine, metrics);
-            if drain_end.is_some_and(|end| under_way.is_empty() || end <= now) {
-                break;
-            }
-
-            let due = drain_end.or([engine.next_due(), next_resync, next_audit].into_iter().flatten().min());
-            if let Some(due) = due.map(Into::into).filter(|due| *due != alarm.deadline()) {
-                alarm.as_mut().reset(due);
-            }
-            tokio::select! {
-                biased;
-                () = &mut ended => break,
-                () = &mut stop, if drain_end.is_none() => {
-                    engine.drain();
-                    listing = pending().boxed_local();
-                    drain_end = Some(Instant::now() + DRAIN_TIME);
-                }
-                Some(finished) = under_way.next() => match finished {
-                    Finished::Task(task, outcome) => {
-                        calls -= usize::from(task.request.is_call());
-                        narrator.outcome(&task, &outcome);
-                        engine.task_ended(&task, &outcome, Instant::now());
-                    }
-                    Finished::Release(volume, result) => {
-                        narrate::release(&volume, &result);
-                        engine.release_ended(&volume, result.map_err(|error| error.is_transient()), Instant::now());
-                    }
-                },
-                audit = &mut listing => {
-                    listing = pending().boxed_local();
-                    next_audit = audit_period.map(|period| Instant::now() + period);
-                    audit.into_iter().for_each(|audit| engine.audit_ended(audit, Instant::now()));
-                }
-                () = watches.feed(engine) => {}
-                () = &mut alarm, if due.is_some() => {}
-            }
+    pub async fn lead(&self, csi: &impl Connection, term: &Term, stop: impl Future<Output = ()>) -> Ending {
+        self.watches.relist();
+        self.state.borrow_mut().term.role = Role::Leading;
+        self.state.borrow_mut().resync();
+        tokio::select! {
+            biased;
+            () = term.ended() => {}
+            () = stop.then(|()| self.drain()) => {}
+            () = self.work(csi, term) => {}
         }
-        engine.end_term();
-        report_backlog(engine, metrics);
-        if calls == 0 { Ending::Clean } else { Ending::CallsAbandoned }
+        let state = &mut *self.state.borrow_mut();
+        let has_calls = state.term.admission.calls().any(|(_, calls)| calls > 0);
+        state.end_term(&self.context.config);
+        if has_calls { Ending::CallsCancelled } else { Ending::Clean }
     }
-}
 
-fn report_backlog(engine: &Engine, metrics: &Metrics) {
-    for operation in Operation::ALL {
-        let (count, oldest) = engine.backlog(operation);
-        let age = oldest.map(|second| jiff::Timestamp::now().as_second().saturating_sub(second));
-        metrics.set_pending(operation, count, age.map(|age| Duration::from_secs(age.try_into().unwrap_or_default())));
+    /// Runs the workers of both queues, and the periodic jobs.
+    async fn work(&self, csi: &impl Connection, term: &Term) {
+        let (Context { config, api, .. }, Self { driver, state, .. }) = (self.context, self);
+        let worker = Worker { state, api: &**api, csi, driver, term, error_codes: config.error_codes };
+        let (attachment_queue, volume_queue) =
+            (state.borrow().attachment_queue.clone(), state.borrow().volume_queue.clone());
+        let mut jobs = FuturesUnordered::from_iter([
+            self.await_handover(term).boxed_local(),
+            attachment_queue
+                .run(config.worker_threads + API_WORKERS, async |key| worker.sync_attachment(key).await)
+                .boxed_local(),
+            volume_queue.run(VOLUME_WORKERS, async |name| worker.sync_volume(name).await).boxed_local(),
+        ]);
+        jobs.extend(config.resync.map(|period| self.resync(period).boxed_local()));
+        let listing = config.reconcile_sync.filter(|_| driver.can.publish && driver.can.list_published_nodes);
+        jobs.extend(listing.map(|period| drift::run(state, csi, term, config, period).boxed_local()));
+        while jobs.next().await.is_some() {}
+        pending().await
+    }
+
+    async fn await_handover(&self, term: &Term) {
+        if term.predecessor() == Predecessor::OtherPod {
+            self.handover_ends.set(Instant::now() + self.context.config.lease_duration().min(MAX_HANDOVER));
+        }
+        if self.handover_ends.get() > Instant::now() {
+            sleep_until(self.handover_ends.get()).await;
+        }
+        self.state.borrow_mut().learn(|knowledge| knowledge.handover_over = true);
+    }
+
+    async fn resync(&self, period: Duration) {
+        loop {
+            sleep(period).await;
+            self.state.borrow_mut().resync();
+        }
+    }
+
+    async fn drain(&self) {
+        let (attachments, volumes) = {
+            let state = &mut *self.state.borrow_mut();
+            state.term.role = Role::Draining;
+            (state.attachment_queue.clone(), state.volume_queue.clone())
+        };
+        _ = timeout(DRAIN_TIME, async { while attachments.idle().await | volumes.idle().await {} }).await;
     }
 }

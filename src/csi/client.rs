@@ -7,21 +7,21 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
 use super::socket;
-use crate::model::{CallError, Code};
+use crate::model::{CallError, Code, Origin};
 
 /// The longest deadline that tonic can put in a header.
 const MAX_TIMEOUT: Duration = Duration::from_secs(99_999_999);
 
 /// Is told of each finished call: the method's path, Go's name of its code, whether it was for an in-tree volume, and
 /// how long it took.
-pub type Observer = Arc<dyn Fn(&'static str, &'static str, bool, Duration) + Send + Sync>;
+pub type Observer = Arc<dyn Fn(&'static str, &'static str, Origin, Duration) + Send + Sync>;
 
 /// One connection to a driver. Clones share it. Once it is lost, every call fails.
 #[derive(Clone)]
 pub struct Client {
     pub(super) channel: socket::Channel,
-    lost: CancellationToken,
-    fence: socket::Fence,
+    pub(super) lost: CancellationToken,
+    pub(super) fence: socket::Fence,
     timeout: Duration,
     observer: Option<Observer>,
 }
@@ -38,28 +38,10 @@ impl Client {
         Self { observer: Some(observer), ..self }
     }
 
-    /// Hangs up rather than send a byte once `holds` is false. A call passes through several tasks on its way to the
-    /// socket, and the process may be paused for any length of time between two of them.
-    pub fn send_only_while(&self, holds: impl Fn() -> bool + Send + 'static) {
-        self.fence.set(Some(Box::new(holds)));
-    }
-
-    pub fn send_freely(&self) {
-        self.fence.set(None);
-    }
-
-    pub fn is_lost(&self) -> bool {
-        self.lost.is_cancelled()
-    }
-
-    pub async fn lost(&self) {
-        self.lost.cancelled().await;
-    }
-
     pub(super) async fn call<In, Out, Sending: Future<Output = Result<Response<Out>, Status>>>(
         &self,
         method: &'static str,
-        migrated: bool,
+        origin: Origin,
         message: In,
         send: impl FnOnce(Request<In>) -> Sending,
     ) -> Result<Out, CallError> {
@@ -75,7 +57,7 @@ impl Client {
             _ => Err(local(Code::DeadlineExceeded, "context deadline exceeded".into())),
         };
         if let Some(observer) = &self.observer {
-            observer(method, result.as_ref().map_or_else(CallError::code_name, |_| "OK"), migrated, start.elapsed());
+            observer(method, result.as_ref().map_or_else(CallError::code_name, |_| "OK"), origin, start.elapsed());
         }
         result
     }

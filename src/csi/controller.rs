@@ -1,16 +1,19 @@
 //! The calls of the driver's controller service.
 
 use super::{
-    Client,
+    client::Client,
+    port::{Condition, Connection},
     proto::{self, controller_client::ControllerClient, volume_capability as capability},
 };
-use crate::model::{AccessMode, AccessType, CallError, Capability, Publish, PublishContext, Sensitive, Unpublish};
+use crate::model::{
+    AccessMode, AccessType, CallError, Capability, Origin, Publish, PublishContext, Sensitive, Unpublish,
+};
 
 /// The largest page of `ListVolumes`. Other replies keep gRPC's usual limit of 4 MiB.
 const MAX_PAGE_BYTES: usize = 128 << 20;
 
-impl Client {
-    pub async fn publish(&self, call: &Publish) -> Result<PublishContext, CallError> {
+impl Connection for Client {
+    async fn publish(&self, call: &Publish) -> Result<PublishContext, CallError> {
         let attributes = call.spec.profile.attributes.iter();
         let request = proto::ControllerPublishVolumeRequest {
             volume_id: call.spec.handle.to_string(),
@@ -22,12 +25,13 @@ impl Client {
         };
         let mut controller = ControllerClient::new(self.channel.clone());
         let method = "/csi.v1.Controller/ControllerPublishVolume";
-        let reply =
-            self.call(method, call.migrated, request, |call| controller.controller_publish_volume(call)).await?;
+        let reply = self
+            .call(method, call.spec.profile.origin, request, |call| controller.controller_publish_volume(call))
+            .await?;
         Ok(Sensitive(reply.publish_context))
     }
 
-    pub async fn unpublish(&self, call: &Unpublish) -> Result<(), CallError> {
+    async fn unpublish(&self, call: &Unpublish) -> Result<(), CallError> {
         let request = proto::ControllerUnpublishVolumeRequest {
             volume_id: call.handle.to_string(),
             node_id: call.node_id.to_string(),
@@ -35,12 +39,11 @@ impl Client {
         };
         let mut controller = ControllerClient::new(self.channel.clone());
         let method = "/csi.v1.Controller/ControllerUnpublishVolume";
-        self.call(method, call.migrated, request, |call| controller.controller_unpublish_volume(call)).await?;
+        self.call(method, call.origin, request, |call| controller.controller_unpublish_volume(call)).await?;
         Ok(())
     }
 
-    /// Shows `see` each handle and node ID of one page, and returns the next page's token, which is empty at the end.
-    pub async fn list_page(
+    async fn list_page(
         &self,
         max_entries: i32,
         starting_token: String,
@@ -48,12 +51,25 @@ impl Client {
     ) -> Result<String, CallError> {
         let request = proto::ListVolumesRequest { max_entries, starting_token };
         let mut controller = ControllerClient::new(self.channel.clone()).max_decoding_message_size(MAX_PAGE_BYTES);
-        let page =
-            self.call("/csi.v1.Controller/ListVolumes", false, request, |call| controller.list_volumes(call)).await?;
+        let page = self
+            .call("/csi.v1.Controller/ListVolumes", Origin::Csi, request, |call| controller.list_volumes(call))
+            .await?;
         for (volume, status) in page.entries.into_iter().filter_map(|entry| entry.volume.zip(entry.status)) {
             status.published_node_ids.iter().for_each(|node_id| see(&volume.volume_id, node_id));
         }
         Ok(page.next_token)
+    }
+
+    fn send_only_while(&self, condition: Option<Condition>) {
+        self.fence.set(condition);
+    }
+
+    fn is_lost(&self) -> bool {
+        self.lost.is_cancelled()
+    }
+
+    async fn lost(&self) {
+        self.lost.cancelled().await;
     }
 }
 

@@ -9,20 +9,22 @@ use super::{
         identity_client::IdentityClient, plugin_capability::service::Type as Service,
     },
 };
-use crate::model::{Abilities, CallError, Driver};
+use crate::model::{Abilities, CallError, Driver, Origin};
 
 impl Client {
     pub async fn is_ready(&self) -> Result<bool, CallError> {
         let mut identity = IdentityClient::new(self.channel.clone());
-        let reply =
-            self.call("/csi.v1.Identity/Probe", false, proto::ProbeRequest {}, |call| identity.probe(call)).await?;
+        let reply = self
+            .call("/csi.v1.Identity/Probe", Origin::Csi, proto::ProbeRequest {}, |call| identity.probe(call))
+            .await?;
         Ok(reply.ready.is_none_or(|ready| ready.value))
     }
 
     pub async fn name(&self) -> anyhow::Result<String> {
         let mut identity = IdentityClient::new(self.channel.clone());
         let request = proto::GetPluginInfoRequest {};
-        let reply = self.call("/csi.v1.Identity/GetPluginInfo", false, request, |call| identity.get_plugin_info(call));
+        let reply =
+            self.call("/csi.v1.Identity/GetPluginInfo", Origin::Csi, request, |call| identity.get_plugin_info(call));
         let name = reply.await.context("GetPluginInfo failed")?.name;
         ensure!(!name.is_empty(), "GetPluginInfo gave an empty name");
         Ok(name)
@@ -40,7 +42,7 @@ impl Client {
     async fn has_controller(&self) -> Result<bool, CallError> {
         let mut identity = IdentityClient::new(self.channel.clone());
         let (method, request) = ("/csi.v1.Identity/GetPluginCapabilities", proto::GetPluginCapabilitiesRequest {});
-        let reply = self.call(method, false, request, |call| identity.get_plugin_capabilities(call)).await?;
+        let reply = self.call(method, Origin::Csi, request, |call| identity.get_plugin_capabilities(call)).await?;
         Ok(reply.capabilities.iter().filter_map(|it| it.service).any(|it| it.r#type() == Service::ControllerService))
     }
 
@@ -48,7 +50,8 @@ impl Client {
         let mut controller = ControllerClient::new(self.channel.clone());
         let method = "/csi.v1.Controller/ControllerGetCapabilities";
         let request = proto::ControllerGetCapabilitiesRequest {};
-        let reply = self.call(method, false, request, |call| controller.controller_get_capabilities(call)).await?;
+        let reply =
+            self.call(method, Origin::Csi, request, |call| controller.controller_get_capabilities(call)).await?;
         let has = |wanted| reply.capabilities.iter().filter_map(|it| it.rpc).any(|rpc| rpc.r#type() == wanted);
         Ok(Abilities {
             publish: has(Rpc::PublishUnpublishVolume),

@@ -5,10 +5,14 @@ mod controller;
 mod details;
 mod identity;
 mod node;
+mod port;
 mod socket;
 
 pub use client::{Client, Observer};
 pub use node::NodeVolume;
+#[cfg(test)]
+pub use port::Condition;
+pub use port::Connection;
 
 #[allow(clippy::enum_variant_names, reason = "the specification's names")]
 mod proto {

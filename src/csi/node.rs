@@ -6,7 +6,7 @@ use super::{
     Client,
     proto::{self, node_client::NodeClient, node_service_capability::rpc::Type as Rpc, volume_capability::AccessType},
 };
-use crate::model::{CallError, Capability, PublishContext, Secrets, Spec};
+use crate::model::{CallError, Capability, Origin, PublishContext, Secrets, Spec};
 
 /// The node capabilities that change how a volume is mounted.
 #[derive(Clone, Copy, Debug, Default)]
@@ -44,13 +44,13 @@ impl NodeVolume {
 impl Client {
     pub async fn node_id(&self) -> Result<String, CallError> {
         let (mut node, request) = (NodeClient::new(self.channel.clone()), proto::NodeGetInfoRequest {});
-        Ok(self.call("/csi.v1.Node/NodeGetInfo", false, request, |call| node.node_get_info(call)).await?.node_id)
+        Ok(self.call("/csi.v1.Node/NodeGetInfo", Origin::Csi, request, |call| node.node_get_info(call)).await?.node_id)
     }
 
     pub async fn node_abilities(&self) -> Result<NodeAbilities, CallError> {
         let (mut node, request) = (NodeClient::new(self.channel.clone()), proto::NodeGetCapabilitiesRequest {});
         let method = "/csi.v1.Node/NodeGetCapabilities";
-        let reply = self.call(method, false, request, |call| node.node_get_capabilities(call)).await?;
+        let reply = self.call(method, Origin::Csi, request, |call| node.node_get_capabilities(call)).await?;
         let has = |wanted| reply.capabilities.iter().filter_map(|it| it.rpc).any(|rpc| rpc.r#type() == wanted);
         Ok(NodeAbilities {
             stage: has(Rpc::StageUnstageVolume),
@@ -69,13 +69,15 @@ impl Client {
             volume_context: volume.context(),
         };
         let mut node = NodeClient::new(self.channel.clone());
-        self.call("/csi.v1.Node/NodeStageVolume", false, request, |call| node.node_stage_volume(call)).await.map(drop)
+        self.call("/csi.v1.Node/NodeStageVolume", Origin::Csi, request, |call| node.node_stage_volume(call))
+            .await
+            .map(drop)
     }
 
     pub async fn node_unstage(&self, handle: &str, staging: &str) -> Result<(), CallError> {
         let request = proto::NodeUnstageVolumeRequest { volume_id: handle.into(), staging_target_path: staging.into() };
         let (mut node, method) = (NodeClient::new(self.channel.clone()), "/csi.v1.Node/NodeUnstageVolume");
-        self.call(method, false, request, |call| node.node_unstage_volume(call)).await.map(drop)
+        self.call(method, Origin::Csi, request, |call| node.node_unstage_volume(call)).await.map(drop)
     }
 
     pub async fn node_publish(
@@ -96,12 +98,12 @@ impl Client {
             volume_context: volume.context(),
         };
         let (mut node, method) = (NodeClient::new(self.channel.clone()), "/csi.v1.Node/NodePublishVolume");
-        self.call(method, false, request, |call| node.node_publish_volume(call)).await.map(drop)
+        self.call(method, Origin::Csi, request, |call| node.node_publish_volume(call)).await.map(drop)
     }
 
     pub async fn node_unpublish(&self, handle: &str, target: &str) -> Result<(), CallError> {
         let request = proto::NodeUnpublishVolumeRequest { volume_id: handle.into(), target_path: target.into() };
         let (mut node, method) = (NodeClient::new(self.channel.clone()), "/csi.v1.Node/NodeUnpublishVolume");
-        self.call(method, false, request, |call| node.node_unpublish_volume(call)).await.map(drop)
+        self.call(method, Origin::Csi, request, |call| node.node_unpublish_volume(call)).await.map(drop)
     }
 }

@@ -20,14 +20,12 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::{body::Body, transport::Endpoint};
 use tower::util::MapResponse;
 
-use super::details;
+use super::{details, port::Condition};
 
 /// As in Go's client. An error's description travels in a header, and some drivers send a stack trace.
 const MAX_HEADER_BYTES: u32 = 16 << 20;
 
 pub type Channel = MapResponse<tonic::transport::Channel, fn(http::Response<Body>) -> http::Response<Body>>;
-
-type Condition = Box<dyn Fn() -> bool + Send>;
 
 /// A condition that is checked before each write. A write that fails it ends the connection.
 #[derive(Clone, Default)]

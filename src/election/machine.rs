@@ -24,7 +24,6 @@ use super::{
 pub(crate) enum Priority {
     Normal,
     /// Leave a free Lease to the other replicas for two retry periods.
-    #[allow(dead_code, reason = "the sidecar is yet to tell when it is blind")]
     Last,
 }
 

@@ -2,11 +2,11 @@
 //!
 //! [`machine`] decides, [`Leases`] does the I/O, and [`term`] tells the workers. The loop here joins them.
 
+#[cfg(test)]
+mod fixtures;
 mod lease;
 mod machine;
 mod settings;
-#[cfg(test)]
-mod simulation;
 mod term;
 #[cfg(test)]
 mod tests;
@@ -27,7 +27,6 @@ use crate::{
 pub(crate) use machine::Priority;
 use machine::{Intent, Machine, Step};
 pub(crate) use settings::Settings;
-#[allow(unused_imports, reason = "the controller is yet to ask for a term's predecessor")]
 pub(crate) use term::{Leadership, Predecessor, Term};
 
 /// How long [`Election::withdraw`] waits for the release.

@@ -130,7 +130,6 @@ impl Term {
         Self { elected: None, predecessor: Predecessor::SamePod }
     }
 
-    #[allow(dead_code, reason = "the controller is yet to ask")]
     pub(crate) fn predecessor(&self) -> Predecessor {
         self.predecessor
     }
@@ -156,7 +155,7 @@ mod tests {
     use tokio::time::advance;
 
     use super::*;
-    use crate::election::simulation::{SECOND, settings};
+    use crate::election::fixtures::{SECOND, settings};
 
     async fn lead(leadership: &Leadership) -> Term {
         leadership.hold_until(Some(Instant::now() + 10 * SECOND), Predecessor::SamePod);

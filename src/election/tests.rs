@@ -8,7 +8,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use tokio::time::sleep;
 
 use super::{
-    simulation::{SECOND, Store, settings},
+    fixtures::{SECOND, Store, settings},
     *,
 };
 
@@ -26,7 +26,7 @@ impl Leases for &Server {
 
     async fn write(&self, lease: &Lease) -> Result<Lease, LeaseError> {
         sleep(self.latency.get()).await;
-        self.store.borrow_mut().write(lease.clone()).map_err(|_| LeaseError::Other("conflict".into()))
+        self.store.borrow_mut().write_lease(lease.clone())
     }
 
     fn versions(&self) -> impl Stream<Item = Result<String, LeaseError>> {

@@ -2,13 +2,15 @@
 
 use std::{
     collections::{HashMap, hash_map::Entry},
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
 
 use http::StatusCode;
-use k8s_openapi::api::core::v1::Event;
+use k8s_openapi::{
+    Resource,
+    api::core::v1::{Event, PersistentVolume},
+};
 use serde_json::json;
 use tokio::{sync::mpsc, time::Instant};
 use tracing::{debug, info};
@@ -20,9 +22,11 @@ use super::{
     rate::Rate,
     request::{Request, Sender},
 };
+use crate::model::fingerprint;
 
-const PER_SECOND: f64 = 0.5;
-const BURST: u32 = 10;
+/// A warning takes up to three requests: its Event, a read of the volume, and the claim's Event.
+const PER_SECOND: f64 = 1.5;
+const BURST: u32 = 30;
 /// Events beyond these are dropped; the status and the log still have them.
 const MAX_WAITING: usize = 32;
 const MAX_COUNTS: usize = 1024;
@@ -46,15 +50,18 @@ impl Recorder {
     }
 
     pub fn record(&self, warning: Warning) {
-        // A repeat gets the same name, also from another replica.
-        let identity = (&warning.object.uid, &warning.object.name, warning.reason, &warning.message);
-        let name = format!("csi-attacher.{:016x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(identity));
+        let name = event_name(&warning);
         match self.waiting.lock().unwrap_or_else(PoisonError::into_inner).entry(name) {
             Entry::Occupied(mut entry) => entry.get_mut().1 = entry.get().1.saturating_add(1),
             Entry::Vacant(entry) if self.order.try_send(entry.key().clone()).is_ok() => _ = entry.insert((warning, 1)),
             Entry::Vacant(_) => {}
         }
     }
+}
+
+/// A repeat gets the same name, also from another replica.
+fn event_name(Warning { object, reason, message, .. }: &Warning) -> String {
+    format!("csi-attacher.{:016x}", fingerprint(&(&object.uid, &object.name, reason, message)))
 }
 
 struct Writer {
@@ -69,14 +76,29 @@ impl Writer {
     async fn run(mut self, waiting: Waiting, mut names: mpsc::Receiver<String>) {
         while let Some(name) = names.recv().await {
             let next = waiting.lock().unwrap_or_else(PoisonError::into_inner).remove(&name);
-            let Some((warning, times)) = next else { continue };
-            if self.counts.len() == MAX_COUNTS {
-                self.counts.clear();
+            let Some((mut warning, times)) = next else { continue };
+            let volume = warning.volume.as_ref().and_then(|name| Request::get::<PersistentVolume>(None, name));
+            let volume = self.sender.fetch::<PersistentVolume>(volume).await.ok().flatten().unwrap_or_default();
+            // `kubectl describe` finds an object's Events by its UID.
+            if warning.object.kind.as_deref() == Some(PersistentVolume::KIND) {
+                warning.object.uid = volume.metadata.uid;
             }
-            match self.write(&name, &warning, times).await {
-                Ok(count) => self.counts.extend(count.map(|count| (name, count))),
-                Err(error) => debug!(%error, "Dropped an Event"),
+            let claim = volume.spec.and_then(|spec| spec.claim_ref).filter(|claim| claim.uid.is_some());
+            let on_claim = claim.map(|object| Warning { object, ..warning.clone() });
+            for warning in [warning].into_iter().chain(on_claim) {
+                self.count(&warning, times).await;
             }
+        }
+    }
+
+    async fn count(&mut self, warning: &Warning, times: i32) {
+        if self.counts.len() == MAX_COUNTS {
+            self.counts.clear();
+        }
+        let name = event_name(warning);
+        match self.write(&name, warning, times).await {
+            Ok(count) => self.counts.extend(count.map(|count| (name, count))),
+            Err(error) => debug!(%error, "Dropped an Event"),
         }
     }
 

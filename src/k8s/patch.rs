@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::model::{
     Change, Failure, Meta, Operation, VolumeChange,
-    names::{NODE_ID_ANNOTATION, RECORD_ANNOTATION},
+    names::{NODE_ID_ANNOTATION, ORPHANS_ANNOTATION, RECORD_ANNOTATION},
 };
 
 const JSON_PATCH: &str = "application/json-patch+json";
@@ -26,18 +26,18 @@ pub fn attachment(meta: &Meta, finalizer: &str, change: &Change) -> Patch {
     let mut metadata = json!({"uid": meta.uid, "resourceVersion": version});
     let status = |media_type, body| Patch { media_type, subresource: "/status", body };
     match change {
-        Change::Claim { node_id, record } => {
+        Change::PublishIntent { node_id, record } => {
             metadata["finalizers"] = json!([finalizer]);
             metadata["annotations"] = json!({NODE_ID_ANNOTATION: node_id});
             if let Some(record) = record {
                 metadata["annotations"][RECORD_ANNOTATION] = record.to_json().into();
             }
         }
-        Change::Withdraw => {
+        Change::RemoveIntent => {
             metadata[REMOVE_FINALIZERS] = json!([finalizer]);
             metadata["annotations"] = json!({NODE_ID_ANNOTATION: null, RECORD_ANNOTATION: null});
         }
-        Change::Release => metadata[REMOVE_FINALIZERS] = json!([finalizer]),
+        Change::RemoveFinalizer => metadata[REMOVE_FINALIZERS] = json!([finalizer]),
         // Only a JSON patch replaces a map whole, and takes a driver's key such as `$patch` for what it is.
         Change::Attached(context) => {
             let fields = [
@@ -70,6 +70,10 @@ pub fn volume(meta: &Meta, finalizer: &str, change: &VolumeChange) -> Patch {
             if !meta.deleting {
                 metadata["resourceVersion"] = meta.version.to_string().into();
             }
+        }
+        VolumeChange::SetOrphans(notes) => {
+            metadata["resourceVersion"] = meta.version.to_string().into();
+            metadata["annotations"] = json!({ORPHANS_ANNOTATION: notes.to_json()});
         }
     }
     of_metadata(metadata)

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use kube::runtime::watcher;
 
 use super::error::ApiError;
-use crate::model::{Attachment, Change, Driver, Meta, Node, SecretRef, Secrets, Volume, VolumeChange};
+use crate::model::{Attachment, Change, Driver, Meta, Node, SecretRef, Secrets, Text, Volume, VolumeChange};
 
 pub trait ApiServer {
     fn watch_attachments(&self, first: Freshness) -> Watch<Attachment>;
@@ -14,7 +14,6 @@ pub trait ApiServer {
 
     async fn attachment(&self, name: &str) -> Result<Option<Attachment>, ApiError>;
     async fn volume(&self, name: &str) -> Result<Option<Volume>, ApiError>;
-    #[allow(dead_code, reason = "its caller is on its way")]
     async fn node(&self, driver: &Driver, name: &str) -> Result<Option<Node>, ApiError>;
     /// The inner error says why the Secret is of no use.
     async fn secret(&self, secret: &SecretRef) -> Result<Result<Secrets, String>, ApiError>;
@@ -77,6 +76,8 @@ impl<T> Write<T> {
 #[derive(Clone, Debug)]
 pub struct Warning {
     pub object: ObjectReference,
+    /// The PersistentVolume whose claim gets the Event too, since that is what an application's owner can see.
+    pub volume: Option<Text>,
     pub reason: &'static str,
     pub message: String,
 }

@@ -11,9 +11,10 @@ use k8s_openapi::{
 };
 
 use crate::model::{
-    Attachment, Meta, Node, Profile, Record, SecretRef, Sensitive, Source, Spec, Text, Volume,
+    Attachment, Meta, Node, OrphanNotes, Profile, Record, SecretRef, Sensitive, Source, Spec, Text, Volume,
+    fingerprint,
     in_tree::InTree,
-    names::{MIGRATED_TO_ANNOTATION, NODE_ID_ANNOTATION, RECORD_ANNOTATION},
+    names::{MIGRATED_TO_ANNOTATION, NODE_ID_ANNOTATION, ORPHANS_ANNOTATION, RECORD_ANNOTATION, RETRY_ANNOTATION},
 };
 
 pub fn attachment(VolumeAttachment { metadata, spec, status }: VolumeAttachment) -> Attachment {
@@ -32,6 +33,7 @@ pub fn attachment(VolumeAttachment { metadata, spec, status }: VolumeAttachment)
         requested_at: requested_at.map_or(0, |time| time.0.as_second()),
         node_id: lookup(&metadata.annotations, NODE_ID_ANNOTATION).and_then(non_empty),
         record: lookup(&metadata.annotations, RECORD_ANNOTATION).map(|json| Box::new(Record::parse(json.as_bytes()))),
+        retry: fingerprint(&lookup(&metadata.annotations, RETRY_ANNOTATION)),
     }
 }
 
@@ -42,6 +44,8 @@ pub fn volume(PersistentVolume { metadata, spec, .. }: PersistentVolume) -> Volu
         meta: meta(&metadata),
         spec: volume_spec(&metadata, &spec),
         migrated_to: in_tree(&metadata, &spec).map(|_| migrated_to()),
+        notes: lookup(&metadata.annotations, ORPHANS_ANNOTATION)
+            .map(|json| Box::new(OrphanNotes::parse(json.as_bytes()))),
     }
 }
 

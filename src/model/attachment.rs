@@ -1,4 +1,4 @@
-use super::{Meta, PublishContext, Record, Spec, Text, UnreadableRecord, Volume, names};
+use super::{Driver, Meta, PublishContext, Record, Spec, Text, Unreadable, Volume, disk, names};
 
 /// A VolumeAttachment.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -12,7 +12,9 @@ pub struct Attachment {
     pub requested_at: i64,
     /// From [`names::NODE_ID_ANNOTATION`]; never empty.
     pub node_id: Option<Text>,
-    pub record: Option<Box<Result<Record, UnreadableRecord>>>,
+    pub record: Option<Box<Result<Record, Unreadable>>>,
+    /// The fingerprint of [`names::RETRY_ANNOTATION`].
+    pub retry: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -37,12 +39,27 @@ impl Attachment {
         self.record.as_deref()?.as_ref().ok()
     }
 
-    /// Whether our finalizer may be about to go, because its claim was never used.
-    pub fn has_void_claim(&self) -> bool {
-        self.record().is_some_and(Record::is_void)
+    /// Whether our finalizer may be about to go, because no publish followed its intent.
+    pub fn has_withdrawn_intent(&self) -> bool {
+        self.record().is_some_and(Record::is_withdrawn)
     }
 
-    pub fn unreadable_record(&self) -> Option<&UnreadableRecord> {
+    /// Whether a publish may have been made for it, or may be about to.
+    pub fn has_intent(&self, driver: &Driver) -> bool {
+        self.meta.is_held_by(driver) && !self.has_withdrawn_intent()
+    }
+
+    /// Whether no attacher has begun to publish for it.
+    pub fn is_untouched(&self, driver: &Driver) -> bool {
+        self.node_id.is_none() && self.record.is_none() && !self.attached && !self.meta.is_held_by(driver)
+    }
+
+    /// Whether it is deleted and no detach can follow. Only others' finalizers keep it.
+    pub fn is_released(&self, driver: &Driver) -> bool {
+        self.meta.deleting && !self.meta.is_held_by(driver)
+    }
+
+    pub fn unreadable_record(&self) -> Option<&Unreadable> {
         self.record.as_deref()?.as_ref().err()
     }
 
@@ -50,7 +67,7 @@ impl Attachment {
     pub fn own_handle(&self) -> Option<&Text> {
         match &self.source {
             Source::Inline(spec) => Some(&spec.handle),
-            Source::Volume(_) | Source::Unknown => self.record().map(|record| &record.handle),
+            Source::Volume(_) | Source::Unknown => self.record().map(Record::published_handle),
         }
     }
 
@@ -61,7 +78,11 @@ impl Attachment {
 
     /// False if the name proves that Kubernetes made this attachment for another handle.
     pub fn name_fits(&self, handle: &str) -> bool {
-        !names::is_hashed(&self.meta.name) || *self.meta.name == names::attachment(handle, &self.attacher, &self.node)
+        !names::is_hashed(&self.meta.name) || self.is_named_after(handle) || disk::may_change(&self.attacher, handle)
+    }
+
+    pub fn is_named_after(&self, handle: &str) -> bool {
+        *self.meta.name == names::attachment(handle, &self.attacher, &self.node)
     }
 
     /// Every node ID that the volume may have been published to, oldest first.
@@ -101,19 +122,18 @@ pub struct Failure {
     pub code: Option<i32>,
 }
 
-/// A write to an attachment. It takes effect only on the very version that it was planned from.
+/// A write to an attachment. It takes effect only on the very version that it was decided on.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Change {
     /// Add our finalizer and say what is about to be published. Without a record, the stored one stays.
-    Claim {
+    PublishIntent {
         node_id: Text,
         record: Option<Record>,
     },
-    /// Take back a claim that no call has followed.
-    Withdraw,
+    /// Remove our finalizer and annotations, after an intent that no publish has followed.
+    RemoveIntent,
     Attached(PublishContext),
     Failed(Failure),
     Detached,
-    /// Remove our finalizer.
-    Release,
+    RemoveFinalizer,
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 pub use tonic::Code;
 
-use super::{Secrets, Spec, Text};
+use super::{Origin, Secrets, Spec, Text};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Publish {
@@ -13,8 +13,6 @@ pub struct Publish {
     pub capability: Capability,
     pub read_only: bool,
     pub secrets: Secrets,
-    /// Whether metrics count the call as one for an in-tree volume.
-    pub migrated: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -24,8 +22,7 @@ pub struct Unpublish {
     /// The node has since had another ID, so the driver may well have forgotten this one.
     pub superseded: bool,
     pub secrets: Secrets,
-    /// Whether metrics count the call as one for an in-tree volume.
-    pub migrated: bool,
+    pub origin: Origin,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

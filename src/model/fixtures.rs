@@ -32,7 +32,7 @@ pub fn spec(handle: &str) -> Spec {
 
 /// A PersistentVolume whose handle is `handle-<name>`.
 pub fn volume(name: &str) -> Volume {
-    Volume { meta: meta(name), spec: Ok(spec(&format!("handle-{name}"))), migrated_to: None }
+    Volume { meta: meta(name), spec: Ok(spec(&format!("handle-{name}"))), migrated_to: None, notes: None }
 }
 
 /// A CSINode whose ID is `id-<name>`.
@@ -51,18 +51,24 @@ pub fn attachment(volume: &str, node: &str) -> Attachment {
         requested_at: 0,
         node_id: None,
         record: None,
+        retry: 0,
     }
 }
 
-/// An attachment as it is after our claim.
-pub fn claimed(volume: &str, node: &str) -> Attachment {
+/// An attachment as it is after our publish intent.
+pub fn intended(volume: &str, node: &str) -> Attachment {
     let (new, id) = (attachment(volume, node), Text::from(format!("id-{node}")));
-    let record = Record { handle: format!("handle-{volume}").into(), secret: None, node_ids: vec![id.clone()] };
+    let record = Record {
+        handle: format!("handle-{volume}").into(),
+        published_as: None,
+        secret: None,
+        node_ids: vec![id.clone()],
+    };
     Attachment { meta: held(new.meta), node_id: Some(id), record: Some(Box::new(Ok(record))), ..new }
 }
 
 pub fn attached(volume: &str, node: &str) -> Attachment {
-    Attachment { attached: true, ..claimed(volume, node) }
+    Attachment { attached: true, ..intended(volume, node) }
 }
 
 pub fn deleting(mut attachment: Attachment) -> Attachment {
@@ -72,20 +78,22 @@ pub fn deleting(mut attachment: Attachment) -> Attachment {
 }
 
 /// What the API server makes of our write.
-pub fn changed(attachment: &Attachment, change: &Change) -> Attachment {
+pub fn changed(attachment: &Attachment, driver: &Driver, change: &Change) -> Attachment {
     let mut after = attachment.clone();
-    let others = || attachment.meta.finalizers.iter().filter(|name| **name != driver().finalizer).cloned();
+    let others = || attachment.meta.finalizers.iter().filter(|name| **name != driver.finalizer).cloned();
     match change {
-        Change::Claim { node_id, record } => {
-            after.meta.finalizers = others().chain([driver().finalizer]).collect();
+        Change::PublishIntent { node_id, record } => {
+            if !attachment.meta.is_held_by(driver) {
+                after.meta.finalizers = others().chain([driver.finalizer.clone()]).collect();
+            }
             after.node_id = Some(node_id.clone());
             after.record = record.clone().map(|record| Box::new(Ok(record))).or(after.record);
         }
-        Change::Withdraw => (after.meta.finalizers, after.node_id, after.record) = (others().collect(), None, None),
+        Change::RemoveIntent => (after.meta.finalizers, after.node_id, after.record) = (others().collect(), None, None),
         Change::Attached(_) => after.attached = true,
         Change::Failed(_) => {}
         Change::Detached => after.attached = false,
-        Change::Release => after.meta.finalizers = others().collect(),
+        Change::RemoveFinalizer => after.meta.finalizers = others().collect(),
     }
     after.meta.version += 1;
     after

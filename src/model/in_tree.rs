@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use super::{AccessModes, Profile, SecretRef, Spec, Text};
+use super::{AccessModes, Origin, Profile, SecretRef, Spec, Text};
 
 const AWS_EBS: &str = "ebs.csi.aws.com";
-const GCE_PD: &str = "pd.csi.storage.gke.io";
-const AZURE_DISK: &str = "disk.csi.azure.com";
-const AZURE_FILE: &str = "file.csi.azure.com";
+pub(super) const GCE_PD: &str = "pd.csi.storage.gke.io";
+pub(super) const AZURE_DISK: &str = "disk.csi.azure.com";
+pub(super) const AZURE_FILE: &str = "file.csi.azure.com";
 const CINDER: &str = "cinder.csi.openstack.org";
 const VSPHERE: &str = "csi.vsphere.vmware.com";
 const PORTWORX: &str = "pxd.portworx.com";
-const UNSPECIFIED: &str = "UNSPECIFIED";
+pub(super) const UNSPECIFIED: &str = "UNSPECIFIED";
 
 /// Whether `driver` took over from an in-tree plugin.
 pub fn is_successor(driver: &str) -> bool {
@@ -105,25 +105,8 @@ impl InTree {
                 (PORTWORX, id)
             }
         };
-        Ok(Spec { handle, profile: Arc::new(Profile { driver: driver.into(), migrated: true, ..profile }) })
+        Ok(Spec { handle, profile: Arc::new(Profile { driver: driver.into(), origin: Origin::InTree, ..profile }) })
     }
-}
-
-/// The handle that `ListVolumes` shows for a translated GCE disk, whose project and zone only the node's ID tells.
-pub fn listed_handle(driver: &str, handle: &str, node_id: &str) -> Option<String> {
-    if driver != GCE_PD {
-        return None;
-    }
-    let (disk, node): (Vec<_>, Vec<_>) = (handle.split('/').collect(), node_id.split('/').collect());
-    let ([_, UNSPECIFIED, scope, place, _, name, ..], [_, project, _, zone, _, _, ..]) = (&disk[..], &node[..]) else {
-        return None;
-    };
-    let place = match (*scope, *place) {
-        ("regions", UNSPECIFIED) => gce_region(zone)?,
-        (_, UNSPECIFIED) => zone,
-        _ => place,
-    };
-    Some(format!("projects/{project}/{scope}/{place}/disks/{name}"))
 }
 
 fn aws_handle(id: &str) -> Result<&str, String> {
@@ -196,20 +179,6 @@ mod tests {
             (&["ReadWriteOncePod"], "ReadWriteOnce"),
         ] {
             assert_eq!(gce_modes(given.iter().collect()), AccessModes::from_iter([translated]));
-        }
-    }
-
-    #[test]
-    fn the_node_id_fills_a_listed_gce_handle() {
-        let listed = |handle| listed_handle(GCE_PD, handle, "projects/p/zones/us-west1-a/instances/n");
-        for (handle, expected) in [
-            ("projects/UNSPECIFIED/zones/UNSPECIFIED/disks/d", Some("projects/p/zones/us-west1-a/disks/d")),
-            ("projects/UNSPECIFIED/zones/z/disks/d", Some("projects/p/zones/z/disks/d")),
-            ("projects/UNSPECIFIED/regions/UNSPECIFIED/disks/d", Some("projects/p/regions/us-west1/disks/d")),
-            ("projects/other/zones/z/disks/d", None),
-            ("d", None),
-        ] {
-            assert_eq!(listed(handle).as_deref(), expected);
         }
     }
 

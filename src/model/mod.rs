@@ -2,27 +2,43 @@
 
 mod attachment;
 mod call;
+pub mod disk;
 mod driver;
 #[cfg(test)]
 pub mod fixtures;
 pub mod in_tree;
 pub mod names;
+mod orphan;
 mod record;
+mod stored;
 mod volume;
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
+    sync::Arc,
+};
 
 pub use attachment::{Attachment, Change, Failure, Operation, Source};
 pub use call::{AccessMode, AccessType, CallError, Capability, Code, Publish, Unpublish};
+pub use disk::DiskKey;
 pub use driver::{Abilities, Driver};
-pub use record::{Record, UnreadableRecord};
-pub use volume::{AccessModes, Profile, SecretRef, Spec, Volume, VolumeChange};
+pub use orphan::{Orphan, OrphanKind, OrphanNotes};
+pub use record::Record;
+pub use stored::Unreadable;
+pub use volume::{AccessModes, Origin, Profile, SecretRef, Spec, Volume, VolumeChange};
 
 /// Immutable text that objects, indexes and requests share without copying.
 pub type Text = Arc<str>;
 
-/// The time of day, which a simulation can replace. It only fills timestamps; durations come from tokio's clock.
+/// The time of day, which a simulation can replace. It dates what is stored; durations come from tokio's clock.
 pub type Clock = std::rc::Rc<dyn Fn() -> jiff::Timestamp>;
+
+/// Stands in for `value` in memory, where a collision is harmless.
+pub fn fingerprint(value: &(impl Hash + ?Sized)) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
+}
 
 /// The values of a Secret, as a driver receives them.
 pub type Secrets = Sensitive<BTreeMap<String, String>>;
@@ -86,29 +102,13 @@ impl Object for Node {
     }
 }
 
-/// What listing and then watching one kind of object reveals.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Event<T> {
-    /// A list is about to be asked for. If it fails halfway, this comes again.
-    ListBegun,
-    Listed(T),
-    /// Whatever was not listed did not exist at `version`. A list that is not consistent may be arbitrarily old.
-    ListEnded {
-        version: u64,
-        consistent: bool,
-    },
-    Changed(T),
-    Deleted(T),
-}
-
-impl<T> Event<T> {
-    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Event<U> {
-        match self {
-            Self::ListBegun => Event::ListBegun,
-            Self::Listed(object) => Event::Listed(convert(object)),
-            Self::ListEnded { version, consistent } => Event::ListEnded { version, consistent },
-            Self::Changed(object) => Event::Changed(convert(object)),
-            Self::Deleted(object) => Event::Deleted(convert(object)),
-        }
-    }
+/// The cached objects. Any of them may be old.
+pub trait Objects {
+    fn volume(&self, name: &str) -> Option<Arc<Volume>>;
+    fn node(&self, name: &str) -> Option<Arc<Node>>;
+    fn volumes_of(&self, disk: DiskKey) -> Vec<Arc<Volume>>;
+    /// Our driver's attachments of a disk: all, or those that record `node_id`. One may come twice.
+    fn attachments_of(&self, disk: DiskKey, node_id: Option<&str>) -> Vec<Arc<Attachment>>;
+    /// Whether an attachment of any driver names this PersistentVolume.
+    fn is_named(&self, volume: &str) -> bool;
 }

@@ -1,66 +1,47 @@
-//! The annotation that says what was published. It is stored data: every release reads what earlier ones wrote.
+//! The annotation of an attachment that says what was published.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{SecretRef, Text, names::RECORD_ANNOTATION};
-
-const VERSION: u64 = 1;
+use super::{SecretRef, Text, Unreadable, names::RECORD_ANNOTATION, stored};
 
 /// All that a detach needs, so that it outlives the PersistentVolume and the CSINode.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Record {
+    /// Where a disk has several handles, the one that the attachment's name was made from.
     #[serde(rename = "volumeHandle")]
     pub handle: Text,
+    /// The handle that the driver was given, if that was another.
+    #[serde(rename = "publishedAs", default, skip_serializing_if = "Option::is_none")]
+    pub published_as: Option<Text>,
     #[serde(rename = "secretRef", default, skip_serializing_if = "Option::is_none")]
     pub secret: Option<Arc<SecretRef>>,
     #[serde(rename = "nodeIDs")]
     pub node_ids: Vec<Text>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
-pub enum UnreadableRecord {
-    #[error("the annotation {RECORD_ANNOTATION} has version {0}, and this release reads only version {VERSION}")]
-    Version(u64),
-    #[error("the annotation {RECORD_ANNOTATION} is unreadable: {0}")]
-    Malformed(String),
-}
-
 impl Record {
-    pub fn parse(json: &[u8]) -> Result<Self, UnreadableRecord> {
-        #[derive(Deserialize)]
-        struct Header {
-            version: u64,
-        }
-
-        let malformed = |error: serde_json::Error| UnreadableRecord::Malformed(error.to_string());
-        let Header { version } = serde_json::from_slice(json).map_err(malformed)?;
-        if version != VERSION {
-            return Err(UnreadableRecord::Version(version));
-        }
-        let mut record: Self = serde_json::from_slice(json).map_err(malformed)?;
-        if record.handle.is_empty() || record.node_ids.iter().any(|id| id.is_empty()) {
-            return Err(UnreadableRecord::Malformed("a volume handle or node ID is empty".into()));
+    pub fn parse(json: &[u8]) -> Result<Self, Unreadable> {
+        let mut record: Self = stored::parse(RECORD_ANNOTATION, json)?;
+        if record.node_ids.iter().chain([&record.handle]).chain(&record.published_as).any(|text| text.is_empty()) {
+            return Err(Unreadable::Malformed(RECORD_ANNOTATION, "a volume handle or node ID is empty".into()));
         }
         record.node_ids.shrink_to_fit();
         Ok(record)
     }
 
-    /// A record without node IDs announces that its claim is being taken back.
-    pub fn is_void(&self) -> bool {
+    pub fn published_handle(&self) -> &Text {
+        self.published_as.as_ref().unwrap_or(&self.handle)
+    }
+
+    /// A record without node IDs says that no publish followed it, and that our finalizer is about to go.
+    pub fn is_withdrawn(&self) -> bool {
         self.node_ids.is_empty()
     }
 
     pub fn to_json(&self) -> String {
-        #[derive(Serialize)]
-        struct Stored<'a> {
-            version: u64,
-            #[serde(flatten)]
-            record: &'a Record,
-        }
-
-        serde_json::json!(Stored { version: VERSION, record: self }).to_string()
+        stored::to_json(self)
     }
 }
 
@@ -75,7 +56,12 @@ mod tests {
     fn version_1_stays_readable() {
         let stored = include_bytes!("../../tests/fixtures/published-v1.json");
         let secret = Some(Arc::new(SecretRef { namespace: "storage".into(), name: "array-login".into() }));
-        let record = Record { handle: "vol-0123".into(), secret, node_ids: vec!["i-old".into(), "i-new".into()] };
+        let record = Record {
+            handle: "vol-0123".into(),
+            published_as: None,
+            secret,
+            node_ids: vec!["i-old".into(), "i-new".into()],
+        };
         assert_eq!(Record::parse(stored).as_ref(), Ok(&record));
         let json = |bytes| serde_json::from_slice::<serde_json::Value>(bytes).unwrap();
         assert_eq!(json(record.to_json().as_bytes()), json(stored));
@@ -112,7 +98,7 @@ mod tests {
             cut in any::<prop::sample::Index>(),
         ) {
             let secret = secret.map(|(namespace, name)| Arc::new(SecretRef { namespace: namespace.into(), name: name.into() }));
-            let record = Record { handle: handle.into(), secret, node_ids: ids.into_iter().map(Text::from).collect() };
+            let record = Record { handle: handle.into(), published_as: None, secret, node_ids: ids.into_iter().map(Text::from).collect() };
             let json = record.to_json().into_bytes();
             prop_assert_eq!(Record::parse(&json), Ok(record));
             prop_assert!(Record::parse(&json[..cut.index(json.len())]).is_err());

@@ -2,7 +2,7 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Meta, Sensitive, Text};
+use super::{Meta, Orphan, OrphanNotes, Sensitive, Text, Unreadable};
 
 /// A PersistentVolume.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -12,11 +12,17 @@ pub struct Volume {
     pub spec: Result<Spec, Text>,
     /// For an in-tree source only: the driver that its `migrated-to` annotation names, or else the empty text.
     pub migrated_to: Option<Text>,
+    pub notes: Option<Box<Result<OrphanNotes, Unreadable>>>,
 }
 
 impl Volume {
     pub fn handle(&self) -> Option<&Text> {
         self.spec.as_ref().ok().map(|spec| &spec.handle)
+    }
+
+    /// The orphans that are noted on it, as far as they can be read.
+    pub fn orphans(&self) -> &[Orphan] {
+        self.notes.as_deref().and_then(|notes| notes.as_ref().ok()).map_or(&[], |notes| &notes.orphans)
     }
 
     pub fn is_served_by(&self, driver: &str) -> bool {
@@ -25,10 +31,12 @@ impl Volume {
 }
 
 /// A write to a PersistentVolume.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum VolumeChange {
     AddFinalizer,
     RemoveFinalizer,
+    /// Takes effect only on the very version that it was decided on.
+    SetOrphans(OrphanNotes),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -44,14 +52,21 @@ pub struct Profile {
     pub access_modes: AccessModes,
     pub block: bool,
     pub read_only: bool,
-    /// Translated from an in-tree source.
-    pub migrated: bool,
+    pub origin: Origin,
     pub fs_type: Text,
     pub mount_options: Sensitive<Vec<Text>>,
     pub attributes: Vec<(Text, Text)>,
     pub publish_secret: Option<Arc<SecretRef>>,
     pub node_stage_secret: Option<Arc<SecretRef>>,
     pub node_publish_secret: Option<Arc<SecretRef>>,
+}
+
+/// The kind of source that a volume was written with.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Origin {
+    #[default]
+    Csi,
+    InTree,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -1,90 +1,89 @@
 //! From a new attachment to `attached: true`.
 
-use super::{Progress, Request, Step, Turn, View, capability};
-use crate::model::{Attachment, Change, Publish, Record, Source, Spec, Text, Volume};
+use super::{
+    action::{Action, LockScope, Request, Step, VolumeLock},
+    capability, message, multi_attach,
+    orphan::Orphans,
+    progress::{History, Presence, Progress},
+    view::View,
+};
+use crate::model::{Attachment, Change, Publish, Record, Source, Spec, Text, Volume, VolumeChange, disk};
 
-pub fn next(view: &View, progress: &Progress) -> Step {
-    let outdated =
-        |record: &Record| view.volume.and_then(Volume::handle).is_some_and(|handle| *handle != record.handle);
-    if progress.evidence.unused_claim && view.attachment.record().is_some_and(outdated) {
-        // The claim was made from a cached volume that has since been replaced under its name.
-        return Step::write(withdraw(view.attachment));
+pub fn next(view: &View, orphans: &Orphans, attachment: &Attachment, progress: &Progress) -> Step<Action> {
+    let volume = progress.volume(view, attachment);
+    let volume = volume.as_deref();
+    // The intent may have been made from a cached volume that has since been replaced under its name.
+    if volume.and_then(Volume::handle).is_some_and(|handle| recorded_other_disk(attachment, handle).is_some())
+        && let Some(change) = withdrawal(view, attachment, progress)
+    {
+        return Ok(Action::patch(attachment, change));
     }
-    let claimed = view.attachment.meta.is_held_by(view.driver) && !view.attachment.has_void_claim();
-    match &progress.published {
-        Some(context) if claimed => Step::write(Change::Attached(context.clone())),
-        _ => publish(view, progress).map_or_else(|first| first, |call| Step::Do(Request::Publish(call))),
+    if let Some(context) = progress.published.as_ref().filter(|_| attachment.has_intent(view.driver)) {
+        return Ok(Action::patch(attachment, Change::Attached(context.clone())));
     }
-}
+    if attachment.volume_name().is_some_and(|name| view.knowledge.releasing.contains(name)) {
+        return Ok(Action::Wait);
+    }
 
-/// The next write that takes back an unused claim.
-///
-/// A write that times out may still land, so the finalizer goes only after the claim is void. Whoever sees a void claim
-/// does not rely on it, and whoever publishes must first renew it, which outdates the finalizer's removal.
-pub fn withdraw(attachment: &Attachment) -> Change {
-    match (&attachment.node_id, attachment.record()) {
-        (Some(node_id), Some(record)) if !attachment.has_void_claim() => {
-            Change::Claim { node_id: node_id.clone(), record: Some(Record { node_ids: Vec::new(), ..record.clone() }) }
-        }
-        _ => Change::Withdraw,
-    }
-}
-
-/// The call to make, or the step that must come before it.
-fn publish(view: &View, progress: &Progress) -> Result<Publish, Step> {
-    let View { attachment, driver, .. } = *view;
-    if view.releasing_volume {
-        return Err(Step::Wait);
-    }
-    let spec = spec(view, progress)?;
-    let profile = &spec.profile;
+    let refuse = |reason: &str| match attachment.volume_name() {
+        Some(name) => progress.blame_volume(name, reason),
+        None => Action::Fail(format!("the inline volume {reason}")),
+    };
+    let spec = match &attachment.source {
+        Source::Inline(spec) => spec,
+        Source::Volume(_) => attachable(attachment, volume).map_err(|reason| refuse(&reason))?,
+        Source::Unknown => return Ok(Action::Fail(message::UNKNOWN_SOURCE.into())),
+    };
+    let (profile, can) = (&spec.profile, view.driver.can);
     let capability =
-        capability::of(profile, driver.can.single_node_multi_writer, view.default_fs_type).map_err(|reason| {
-            match attachment.volume_name() {
-                Some(name) => progress.blame_volume(name, format!("PersistentVolume {name:?} {reason}")),
-                None => Step::Refuse(format!("the inline volume {reason}")),
-            }
-        })?;
-    let node_id = node_id(view).map_err(Step::Refuse)?;
-    let claim = claim(view, spec, node_id).map_err(Step::Refuse)?;
+        capability::of(profile, can.single_node_multi_writer, &view.policy.default_fs_type).map_err(refuse)?;
+    let node_id = node_id(view, attachment, progress)?;
+    let intent = intent(view, attachment, spec, &node_id).map_err(Action::Fail)?;
 
-    let scope = profile.access_modes.is_multi_node().then(|| node_id.clone());
-    progress.need_turn(Turn { handle: spec.handle.clone(), node_id: scope })?;
+    let disk = view.disk(&spec.handle);
+    progress.need_lock(VolumeLock { disk, node_id: node_id.clone(), scope: LockScope::of(spec) })?;
+    multi_attach::check(view, orphans, attachment, spec, progress)?;
     // Before any finalizer, so that a missing Secret leaves nothing to undo.
     let secrets = progress.need_secret(profile.publish_secret.as_ref())?;
 
-    let on_attachment =
-        claim.map(Request::Write).or((!progress.evidence.attachment).then_some(Request::ReadAttachment));
-    let on_volume = view.volume.and_then(|volume| secure_volume(view, progress, volume));
-    match (on_attachment, on_volume) {
-        // Together they save a round trip. If the volume fails, the claim is withdrawn; a retry does not risk that again.
-        (Some(first), Some(second)) if !progress.retrying => Err(Step::DoBoth(Box::new([first, second]))),
-        (_, Some(request)) | (Some(request), None) => Err(Step::Do(request)),
-        (None, None) => Ok(Publish {
-            spec: spec.clone(),
-            node_id: node_id.clone(),
-            capability,
-            read_only: profile.read_only && driver.can.publish_read_only,
-            secrets,
-            migrated: profile.migrated || attachment.volume_name().is_none(),
-        }),
+    let on_attachment = match intent {
+        Some(change) => Some(Request::PatchAttachment(attachment.meta.clone(), change)),
+        None if progress.attempt.evidence.attachment => None,
+        None => Some(Request::GetAttachment(attachment.meta.name.clone())),
+    };
+    match (on_attachment, volume.and_then(|volume| secure_volume(view, volume, progress))) {
+        // Together they save a round trip. If the volume fails, the intent is withdrawn; a retry does not risk that.
+        (Some(first), Some(second)) if !progress.retrying => return Ok(Action::SendBoth(Box::new([first, second]))),
+        (_, Some(request)) | (Some(request), None) => return Ok(Action::Send(request)),
+        (None, None) => orphans.take_over(view, spec, volume, &node_id)?,
     }
+    Ok(Action::Send(Request::Publish(Publish {
+        spec: spec.clone(),
+        node_id,
+        capability,
+        read_only: profile.read_only && can.publish_read_only,
+        secrets,
+    })))
 }
 
-fn spec<'a>(view: &View<'a>, progress: &'a Progress) -> Result<&'a Spec, Step> {
-    match &view.attachment.source {
-        Source::Inline(spec) => Ok(spec),
-        Source::Unknown => Err(Step::Refuse(super::UNKNOWN_SOURCE.into())),
-        Source::Volume(name) => {
-            // The cache drops volumes that are not ours, but the error should say whose they are.
-            let read = progress.evidence.volume.as_ref().and_then(Option::as_deref);
-            let volume = view.volume.or(read.filter(|volume| !volume.is_served_by(&view.driver.name)));
-            attachable(view.attachment, volume)
-                .map_err(|reason| progress.blame_volume(name, format!("PersistentVolume {name:?} {reason}")))
+/// The next patch that takes back an intent that no publish has followed, if there is such an intent.
+///
+/// A write that times out may still land, so the finalizer goes only after the record says that it is withdrawn.
+/// Whoever sees that does not rely on it, and whoever publishes must first renew it, which outdates the removal.
+pub fn withdrawal(view: &View, attachment: &Attachment, progress: &Progress) -> Option<Change> {
+    let unused = progress.history == History::NeverPublished && attachment.meta.is_held_by(view.driver);
+    if !unused || attachment.meta.deleting || progress.attempt.skip_withdrawal {
+        return None;
+    }
+    Some(match (attachment.node_id.clone(), attachment.record()) {
+        (Some(node_id), Some(record)) if !record.is_withdrawn() => {
+            Change::PublishIntent { node_id, record: Some(Record { node_ids: Vec::new(), ..record.clone() }) }
         }
-    }
+        _ => Change::RemoveIntent,
+    })
 }
 
+/// On error, gives words that follow the volume's name.
 fn attachable<'a>(attachment: &Attachment, volume: Option<&'a Volume>) -> Result<&'a Spec, String> {
     let volume = volume.ok_or("not found")?;
     if volume.meta.deleting {
@@ -94,8 +93,8 @@ fn attachable<'a>(attachment: &Attachment, volume: Option<&'a Volume>) -> Result
     if spec.profile.driver != attachment.attacher {
         return Err(format!("belongs to driver {}, not {}", spec.profile.driver, attachment.attacher));
     }
-    if let Some(record) = attachment.record().filter(|record| record.handle != spec.handle) {
-        return Err(format!("now has the handle {:?}, but this attachment is for {:?}", spec.handle, record.handle));
+    if let Some(recorded) = recorded_other_disk(attachment, &spec.handle) {
+        return Err(format!("now has the handle {:?}, but this attachment is for {recorded:?}", spec.handle));
     }
     if !attachment.name_fits(&spec.handle) {
         return Err(format!("has the handle {:?}, but this attachment's name was made from another", spec.handle));
@@ -103,38 +102,51 @@ fn attachable<'a>(attachment: &Attachment, volume: Option<&'a Volume>) -> Result
     Ok(spec)
 }
 
-fn node_id<'a>(view: &View<'a>) -> Result<&'a Text, String> {
-    let name = &view.attachment.node;
-    let node = view.node.ok_or_else(|| format!("CSINode {name:?} not found"))?;
-    node.id.as_ref().ok_or_else(|| format!("CSINode {name} does not contain driver {}", view.driver.name))
+fn recorded_other_disk<'a>(attachment: &'a Attachment, handle: &str) -> Option<&'a Text> {
+    let recorded = &attachment.record()?.handle;
+    (!disk::is_same_in_volume(&attachment.attacher, recorded, handle)).then_some(recorded)
 }
 
-/// The write that must precede a publish to `node_id`, unless all of it is stored already.
-fn claim(view: &View, spec: &Spec, node_id: &Text) -> Result<Option<Change>, String> {
-    let attachment = view.attachment;
+fn node_id(view: &View, attachment: &Attachment, progress: &Progress) -> Step<Text> {
+    let name = &attachment.node;
+    let node = progress.need_node(view, attachment)?;
+    let node = node.ok_or_else(|| Action::Fail(format!("CSINode {name:?} not found")))?;
+    node.id.ok_or_else(|| Action::Fail(format!("CSINode {name} does not contain driver {}", view.driver.name)))
+}
+
+/// The patch that must precede a publish to `node_id`, unless all of it is stored already.
+fn intent(view: &View, attachment: &Attachment, spec: &Spec, node_id: &Text) -> Result<Option<Change>, String> {
     let record = match attachment.unreadable_record() {
         // Overwriting it could lose node IDs, so it stays, and only the other annotation can remember one.
         Some(unreadable) if attachment.node_id.as_ref().is_some_and(|earlier| earlier != node_id) => {
             return Err(format!("node {:?} has a new ID, which cannot be recorded: {unreadable}", attachment.node));
         }
         Some(_) => None,
-        None => {
-            let earlier = attachment.node_ids().filter(|id| *id != node_id);
-            let node_ids = earlier.chain([node_id]).cloned().collect();
-            Some(Record { handle: spec.handle.clone(), secret: spec.profile.publish_secret.clone(), node_ids })
-        }
+        None => Some(record(attachment, spec, node_id)),
     };
     let stored = attachment.meta.is_held_by(view.driver)
         && attachment.node_id.as_ref() == Some(node_id)
         && attachment.record() == record.as_ref();
-    Ok((!stored).then(|| Change::Claim { node_id: node_id.clone(), record }))
+    Ok((!stored).then(|| Change::PublishIntent { node_id: node_id.clone(), record }))
+}
+
+fn record(attachment: &Attachment, spec: &Spec, node_id: &Text) -> Record {
+    // Earlier releases detach only by a handle that the attachment's name was made from.
+    let hashed = || disk::unlocated(&attachment.attacher, &spec.handle).filter(|it| attachment.is_named_after(it));
+    let recorded = attachment.record().filter(|_| attachment.volume_name().is_some()).map(|it| it.handle.clone());
+    let handle = recorded.or_else(|| hashed().map(Text::from)).unwrap_or_else(|| spec.handle.clone());
+    Record {
+        published_as: (handle != spec.handle).then(|| spec.handle.clone()),
+        handle,
+        secret: spec.profile.publish_secret.clone(),
+        node_ids: attachment.node_ids().filter(|id| *id != node_id).chain([node_id]).cloned().collect(),
+    }
 }
 
 /// The request that proves that `volume` holds our finalizer, unless that is proven.
-fn secure_volume(view: &View, progress: &Progress, volume: &Volume) -> Option<Request> {
+fn secure_volume(view: &View, volume: &Volume, progress: &Progress) -> Option<Request> {
     if !volume.meta.is_held_by(view.driver) {
-        return Some(Request::HoldVolume(volume.meta.clone()));
+        return Some(Request::PatchVolume(volume.meta.clone(), VolumeChange::AddFinalizer));
     }
-    let was_found = matches!(progress.evidence.volume, Some(Some(_)));
-    (!was_found).then(|| Request::ReadVolume(volume.meta.name.clone()))
+    (progress.attempt.evidence.volume != Some(Presence::Found)).then(|| Request::GetVolume(volume.meta.name.clone()))
 }

@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD, Engine};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::Request;
+use super::action::Request;
 use crate::model::{CallError, Change, Code, Failure, Operation, Secrets, Text};
 
 /// The API server's limit on the message of an `attachError` or `detachError`.
@@ -13,6 +13,8 @@ const HIDDEN: &str = "[hidden]";
 /// Parts of a value that are shorter than this are too common to hide on their own.
 const MIN_PART_BYTES: usize = 6;
 const URL_RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+
+pub(super) const UNKNOWN_SOURCE: &str = "the attachment names neither a PersistentVolume nor an inline CSI volume";
 
 pub fn cut(message: &str) -> String {
     if message.len() <= MAX_BYTES {
@@ -33,11 +35,11 @@ pub fn scrubbed(error: &CallError, secrets: &Secrets, mount_options: &[Text]) ->
 
 /// The API server's `error` about `request`, without the publish context that a webhook's refusal may quote.
 pub fn api_error(request: &Request, error: &str) -> String {
-    let Request::Write(Change::Attached(context)) = request else { return error.to_owned() };
+    let Request::PatchAttachment(_, Change::Attached(context)) = request else { return error.to_owned() };
     scrub(error, context.0.values().map(String::as_str).filter(|value| value.len() >= MIN_PART_BYTES))
 }
 
-pub(super) fn call_failure(request: &Request, error: &CallError) -> Failure {
+pub fn call_failure(request: &Request, error: &CallError) -> Failure {
     let (operation, error) = match request {
         Request::Publish(call) => {
             (Operation::Attach, scrubbed(error, &call.secrets, &call.spec.profile.mount_options.0))
@@ -121,7 +123,10 @@ mod tests {
     #[test]
     fn a_refused_publish_context_is_hidden() {
         let context = [("lun", "3"), ("chap", "hunter22")].map(|(key, value)| (key.to_owned(), value.to_owned()));
-        let request = Request::Write(Change::Attached(crate::model::Sensitive(context.into())));
+        let request = Request::PatchAttachment(
+            crate::model::fixtures::meta("a"),
+            Change::Attached(crate::model::Sensitive(context.into())),
+        );
         assert_eq!(api_error(&request, "403: hunter22 is denied"), "403: [hidden] is denied");
     }
 

@@ -1,85 +1,60 @@
-//! What to do next. Everything here is a pure function: no clock, socket or runtime.
+//! What to do next. Everything here is pure: no clock, socket or runtime.
 //!
-//! [`next`] turns a [`View`] of the cache and an attachment's [`Progress`] into one [`Step`]. Whoever performs the step
-//! updates the cache, gives the [`Outcome`] to [`Progress::record`], and asks again.
+//! [`attachment`] turns a [`View`] of the cluster and an attachment's [`Progress`] into one [`Action`]. A worker
+//! performs it, gives the [`Outcome`] to [`Progress::record`], and asks again. [`orphan::reconcile`] does the same for
+//! a disk without an attachment, and [`volume::reconcile`] gives the one write that a PersistentVolume needs.
 
+mod action;
 mod attach;
 pub mod capability;
-#[cfg(test)]
-mod check;
 mod detach;
 pub mod drift;
 pub mod message;
+mod multi_attach;
+pub mod orphan;
 mod progress;
-mod step;
+mod target;
 #[cfg(test)]
 mod tests;
+mod view;
 pub mod volume;
 
-pub use progress::{Progress, Verdict, is_forgotten};
-pub use step::{Outcome, Request, Step, Turn};
+pub use action::{Action, LockScope, Outcome, Request, Retry, VolumeLock};
+pub use detach::heirs;
+pub use progress::Progress;
+pub use view::{Knowledge, Policy, View};
 
-use crate::model::{Attachment, Change, Driver, Node, Operation, PublishContext, Text, Volume};
+use crate::model::{Attachment, Change, Driver, Operation, PublishContext};
+use orphan::Orphans;
 
-const UNKNOWN_SOURCE: &str = "the attachment names neither a PersistentVolume nor an inline CSI volume";
-
-/// What the cache says about one attachment. Any of it may be old.
-#[derive(Clone, Copy)]
-pub struct View<'a> {
-    pub driver: &'a Driver,
-    pub default_fs_type: &'a Text,
-    /// If it has vanished: as last seen, but marked as deleting.
-    pub attachment: &'a Attachment,
-    pub vanished: bool,
-    pub volume: Option<&'a Volume>,
-    /// We are removing our finalizer from the PersistentVolume right now.
-    pub releasing_volume: bool,
-    pub node: Option<&'a Node>,
-    /// The attachments were listed consistently in this term, and again since this one vanished.
-    pub listed: bool,
-    pub others: &'a dyn Others,
-}
-
-/// What is known of other attachments of a volume.
-pub trait Others {
-    /// Our driver's attachments of the volume with this handle.
-    fn attachments_of(&self, handle: &Text) -> Vec<&Attachment>;
-
-    /// Whether an attachment of this volume to `attachment`'s node was seen attached and vanished without a detach.
-    fn may_be_mounted(&self, handle: &Text, attachment: &Attachment) -> bool;
-}
-
-/// Whether `attachment` is ours and its state is not the one that Kubernetes asks for.
+/// Whether the state of `attachment` is not the one that Kubernetes asks for.
 pub fn is_pending(attachment: &Attachment, driver: &Driver) -> bool {
-    attachment.attacher == driver.name
-        && match attachment.operation() {
-            Operation::Attach => !attachment.attached,
-            Operation::Detach => attachment.meta.is_held_by(driver),
-        }
+    match attachment.operation() {
+        Operation::Attach => !attachment.attached,
+        Operation::Detach => attachment.meta.is_held_by(driver),
+    }
 }
 
-pub fn next(view: &View, progress: &Progress) -> Step {
-    let View { attachment, driver, .. } = *view;
-    if view.vanished {
-        return detach::undo(view, progress);
-    }
-    let operation = attachment.operation();
-    let repairing = progress.repair && operation == Operation::Attach;
+/// The next action for one of our driver's attachments.
+pub fn attachment(view: &View, orphans: &Orphans, attachment: &Attachment, progress: &Progress) -> Action {
+    let (driver, operation) = (view.driver, attachment.operation());
+    let repairing = progress.is_repair() && operation == Operation::Attach;
     if !repairing && !is_pending(attachment, driver) {
-        return Step::Done;
+        return Action::Done;
     }
-    if let Some(failure) = progress.failure.as_ref().filter(|failure| failure.operation == operation) {
+    if let Some(failure) = progress.failure().filter(|failure| failure.operation == operation) {
         // A volume that was never published must not need an unpublish before its attachment can go.
-        let withdraw = progress.evidence.unused_claim;
-        return Step::write(if withdraw { attach::withdraw(attachment) } else { Change::Failed(failure.clone()) });
+        let withdrawal = attach::withdrawal(view, attachment, progress);
+        return Action::patch(attachment, withdrawal.unwrap_or_else(|| Change::Failed(failure.clone())));
     }
-    match (operation, driver.can.publish) {
-        (Operation::Attach, true) => attach::next(view, progress),
-        (Operation::Detach, true) => detach::next(view, progress),
-        (Operation::Attach, false) => Step::write(Change::Attached(PublishContext::default())),
-        (Operation::Detach, false) => Step::Refuse(format!(
+    let next = match (operation, driver.can.publish) {
+        (Operation::Attach, true) => attach::next(view, orphans, attachment, progress),
+        (Operation::Detach, true) => detach::next(view, orphans, attachment, progress),
+        (Operation::Attach, false) => Ok(Action::patch(attachment, Change::Attached(PublishContext::default()))),
+        (Operation::Detach, false) => Ok(Action::Fail(format!(
             "the volume may be attached, but driver {} no longer offers ControllerUnpublishVolume",
             driver.name
-        )),
-    }
+        ))),
+    };
+    next.unwrap_or_else(|prerequisite| prerequisite)
 }

@@ -1,179 +1,260 @@
-//! What this process has done and learned about one attachment in this term. Losing it is always safe.
+//! What this process has done and learned about one attachment or orphan in this term. Losing it is always safe.
 
-use std::sync::Arc;
+use std::{mem, sync::Arc};
 
-use super::{Outcome, Request, Step, Turn, message};
+use super::{
+    action::{Action, Outcome, Request, Retry, Step, VolumeLock},
+    message,
+    view::View,
+};
 use crate::model::{
-    Attachment, CallError, Change, Code, Failure, Operation, PublishContext, SecretRef, Secrets, Text, Unpublish,
-    Volume,
+    Attachment, Change, Failure, Node, Operation, PublishContext, SecretRef, Secrets, Text, Volume, VolumeChange,
 };
 
 /// The API server's limit on the keys and values of `attachmentMetadata`.
 const MAX_CONTEXT_BYTES: usize = 256 * 1024;
+/// No attempt needs this many patches, unless they are outdated or undone each time.
+const MAX_PATCHES: u32 = 12;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default)]
 pub struct Progress {
-    pub(super) turn: Option<Turn>,
-    pub(super) evidence: Evidence,
+    pub(super) history: History,
+    looks_untouched: bool,
+    pub(super) attempt: Attempt,
     /// An earlier attempt ended without success.
     pub(super) retrying: bool,
-    /// Publish although the status says attached: the back end has lost the volume.
-    pub(super) repair: bool,
-    /// We have called publish, with whatever result.
-    pub(super) called: bool,
-    /// The status may have said attached, so a kubelet may have mounted the volume.
-    pub(super) announced: bool,
+    /// The last attempt ended because the API server did not answer.
+    unanswered: bool,
+    repair: Option<Repair>,
     /// The driver's answer, kept so that a failed write does not repeat the call.
     pub(super) published: Option<PublishContext>,
+    /// The node IDs that the detach is done with.
     pub(super) unpublished: Vec<Text>,
     pub(super) marked_detached: bool,
+    /// The detach has ended, and we have asked for our finalizer to go.
+    pub(super) released: bool,
     /// Not yet in the status.
-    pub(super) failure: Option<Failure>,
+    failure: Option<Failure>,
 }
 
-/// What is known from the API server itself, not from a cache. It lasts no longer than the turn.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+/// What may have happened to the disk for this attachment's sake.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum History {
+    /// We do not know its whole life, and have not published for it.
+    #[default]
+    Unknown,
+    NeverPublished,
+    /// The disk may be published, but the status has never said attached.
+    NeverAttached,
+    MaybeMounted,
+}
+
+/// The back end has lost an attached volume, so it is published although the status says attached.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Repair {
+    Wanted,
+    Called,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Attempt {
+    lock: Option<VolumeLock>,
+    pub evidence: Evidence,
+    /// The replies to our reads, for where the cache is behind them.
+    volume: Option<Arc<Volume>>,
+    node: Option<Option<Node>>,
+    /// The attachment that was last asked for exists, and is not being deleted.
+    pub found_live: bool,
+    pub called: bool,
+    /// Writes that have failed, and that the attempt can do without.
+    pub skip_withdrawal: bool,
+    pub skip_notes: bool,
+    patches: u32,
+}
+
+/// What is known from the API server itself, not from a cache. It lasts no longer than the lock.
+#[derive(Clone, Debug, Default)]
 pub(super) struct Evidence {
     pub attachment: bool,
-    /// The PersistentVolume, or its absence.
-    pub volume: Option<Option<Box<Volume>>>,
-    pub secret: Option<(Arc<SecretRef>, Secrets)>,
-    /// We made the attachment's first claim, and no call has followed.
-    pub unused_claim: bool,
+    pub volume: Option<Presence>,
+    secret: Option<(Arc<SecretRef>, Secrets)>,
 }
 
-/// How to go on after an outcome.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Verdict {
-    Continue,
-    /// End the attempt: the API server is in trouble, which says nothing about this attachment.
-    Pause,
-    /// End the attempt: it failed.
-    BackOff,
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Presence {
+    Found,
+    Missing,
 }
 
 impl Progress {
-    /// For an attached volume that the back end has lost.
     pub fn repairing() -> Self {
-        Self { repair: true, announced: true, ..Self::default() }
+        Self { repair: Some(Repair::Wanted), history: History::MaybeMounted, ..Self::default() }
     }
 
     pub fn is_repair(&self) -> bool {
-        self.repair
+        self.repair.is_some()
     }
 
     /// Returns whether there was a repair to call off. After a publish it must go on, to store the new context.
     pub fn call_off_repair(&mut self) -> bool {
-        !self.called && std::mem::take(&mut self.repair)
-    }
-
-    pub fn was_announced(&self) -> bool {
-        self.announced
-    }
-
-    /// Whether a publish of ours for `attachment` has not been followed by an unpublish.
-    pub fn may_be_published(&self, attachment: &Attachment) -> bool {
-        self.called && !attachment.node_ids().all(|id| self.unpublished.contains(id))
+        self.repair.take_if(|repair| *repair == Repair::Wanted).is_some()
     }
 
     pub fn failure(&self) -> Option<&Failure> {
         self.failure.as_ref()
     }
 
-    pub fn begin_turn(&mut self, turn: Turn) {
-        self.evidence = Evidence::default();
-        self.turn = Some(turn);
-    }
-
-    /// Returns the turn to pass on.
-    pub fn end_turn(&mut self) -> Option<Turn> {
-        self.evidence = Evidence::default();
-        self.turn.take()
-    }
-
-    /// Returns the turn to pass on.
-    pub fn end_attempt(&mut self) -> Option<Turn> {
-        self.retrying = true;
-        self.end_turn()
-    }
-
-    /// Lets the next attempt begin afresh, although the last one's failure never reached the status.
-    pub fn forget_failure(&mut self) {
-        self.failure = None;
-    }
-
-    pub fn forget_secret(&mut self) {
-        self.evidence.secret = None;
-    }
-
     pub fn fail(&mut self, operation: Operation, reason: &str) {
         self.failure = Some(Failure { operation, message: message::cut(reason), code: None });
     }
 
-    /// Takes in how `request` ended. `attachment` is the version that it was planned from.
-    pub fn record(&mut self, attachment: &Attachment, request: &Request, outcome: &Outcome) -> Verdict {
+    pub fn forget_failure(&mut self) {
+        self.failure = None;
+    }
+
+    pub fn lock(&self) -> Option<&VolumeLock> {
+        self.attempt.lock.as_ref()
+    }
+
+    pub fn set_lock(&mut self, lock: Option<VolumeLock>) {
+        (self.attempt.lock, self.attempt.evidence) = (lock, Evidence::default());
+    }
+
+    pub fn end_attempt(&mut self, retry: Retry) {
+        // An attempt that has only failed to store a call's error is resumed rather than begun again.
+        let called = self.attempt.called && self.failure.is_some();
+        self.attempt = Attempt { called, ..Attempt::default() };
+        (self.retrying, self.unanswered) = (true, retry == Retry::Soon);
+    }
+
+    pub fn forget_secret(&mut self) {
+        self.attempt.evidence.secret = None;
+    }
+
+    /// The PersistentVolume that was read has since gone.
+    pub fn forget_volume(&mut self) {
+        (self.attempt.volume, self.attempt.evidence.volume) = (None, None);
+    }
+
+    /// Takes in the version of the attachment that the next action will be decided on.
+    pub fn look_at(&mut self, view: &View, attachment: &Attachment) {
+        self.looks_untouched = attachment.is_untouched(view.driver);
+        if view.knowledge.attachments_listed {
+            self.confirm_untouched();
+        }
+    }
+
+    /// The version that we looked at is no older than the term, so from here on we know the attachment's whole life.
+    fn confirm_untouched(&mut self) {
+        if self.looks_untouched && self.history == History::Unknown {
+            self.history = History::NeverPublished;
+        }
+    }
+
+    /// The disk may be published for this attachment, be it by its own call or left to it by another.
+    pub fn count_as_published(&mut self) {
+        self.history = match self.history {
+            History::NeverPublished | History::NeverAttached => History::NeverAttached,
+            History::Unknown | History::MaybeMounted => History::MaybeMounted,
+        };
+    }
+
+    /// Takes in what `request` may do, whether or not an answer comes.
+    pub fn sending(&mut self, request: &Request) {
+        match request {
+            Request::Publish(_) => {
+                self.count_as_published();
+                self.repair = self.repair.and(Some(Repair::Called));
+            }
+            // While there was no intent, another attachment's detach may have undone the publish.
+            Request::PatchAttachment(_, Change::PublishIntent { .. }) => self.published = None,
+            Request::PatchAttachment(_, Change::Attached(_)) => self.history = History::MaybeMounted,
+            Request::PatchAttachment(_, Change::RemoveFinalizer) => self.released = true,
+            _ => {}
+        }
         if request.is_call() {
             // A call may take minutes, so what was read before it is too old for another.
-            self.evidence = Evidence { volume: self.evidence.volume.take(), ..Evidence::default() };
-            self.called |= matches!(request, Request::Publish(_));
+            self.attempt.evidence = Evidence { volume: self.attempt.evidence.volume, ..Evidence::default() };
+            self.attempt.called = true;
         }
-        if matches!(request, Request::Write(Change::Claim { .. })) {
-            // While there was no claim, another attachment's detach may have undone the publish.
-            self.published = None;
-        }
+    }
+
+    /// Takes in how `request` ended, and says whether that ends the attempt.
+    pub fn record(&mut self, operation: Operation, request: &Request, outcome: &Outcome) -> Option<Retry> {
+        let evidence = &mut self.attempt.evidence;
         match (request, outcome) {
-            (Request::Write(change), Outcome::Written(_)) => return self.written(attachment, change),
-            (Request::Write(Change::Failed(_)), Outcome::Rejected(_)) => {
-                self.failure = None;
-                return Verdict::BackOff;
+            (_, Outcome::Unanswered(_)) if !self.unanswered => return Some(Retry::Soon),
+            // Twice in a row, the trouble may be this object's own, such as a webhook's.
+            (_, Outcome::Unanswered(reason)) => return self.request_failed(operation, request, reason, Retry::Soon),
+            (_, Outcome::Rejected(reason)) => {
+                return self.request_failed(operation, request, reason, Retry::AfterBackoff);
             }
-            (Request::Write(Change::Claim { .. } | Change::Withdraw), Outcome::Rejected(_))
-                if self.evidence.unused_claim =>
-            {
-                self.evidence.unused_claim = false;
+            (Request::PatchAttachment(_, change), Outcome::Patched(_)) => {
+                evidence.attachment = true;
+                self.confirm_untouched();
+                match change {
+                    Change::Attached(_) => (self.repair, self.published) = (None, None),
+                    Change::Failed(_) => return self.failure.take().and(Some(Retry::AfterBackoff)),
+                    Change::Detached => self.marked_detached = true,
+                    _ => {}
+                }
             }
-            (_, Outcome::Rejected(reason)) => self.fail(attachment.operation(), reason),
-            (_, Outcome::Unanswered(_)) => {
-                self.announced |= matches!(request, Request::Write(Change::Attached(_)));
-                return Verdict::Pause;
+            (_, Outcome::Attachment(found)) => {
+                evidence.attachment = true;
+                self.attempt.found_live = found.as_ref().is_some_and(|found| !found.meta.deleting);
             }
-            (_, Outcome::Attachment(_)) => self.evidence.attachment = true,
-            (_, Outcome::Volume(volume)) => self.evidence.volume = Some(volume.clone().map(Box::new)),
-            (Request::ReadSecret(secret), Outcome::Secret(values)) => {
-                self.evidence.secret = Some((secret.clone(), values.clone()));
+            (_, Outcome::Volume(volume)) => {
+                evidence.volume = Some(if volume.is_some() { Presence::Found } else { Presence::Missing });
+                self.attempt.volume = volume.clone().map(Arc::new);
+            }
+            (_, Outcome::Node(node)) => self.attempt.node = Some(node.clone()),
+            (Request::GetSecret(name), Outcome::Secret(values)) => {
+                evidence.secret = Some((name.clone(), values.clone()))
             }
             (_, Outcome::Published(context)) => self.keep_context(context),
-            (Request::Unpublish(call), Outcome::Unpublished) => self.unpublished.push(call.node_id.clone()),
-            (Request::Unpublish(call), Outcome::CallFailed(error)) if is_forgotten(call, error) => {
+            // An earlier node ID is tried once, so that it cannot hold up a pod. If it fails, it is an orphan.
+            (Request::Unpublish(call), _) if call.superseded || *outcome == Outcome::Unpublished => {
                 self.unpublished.push(call.node_id.clone());
             }
             (_, Outcome::CallFailed(error)) => self.failure = Some(message::call_failure(request, error)),
-            (_, Outcome::Written(_) | Outcome::Secret(_) | Outcome::Unpublished) => {}
+            (_, Outcome::Patched(_) | Outcome::Secret(_) | Outcome::Unpublished) => {}
         }
-        Verdict::Continue
+        self.count_patch(operation, request)
     }
 
-    fn written(&mut self, before: &Attachment, change: &Change) -> Verdict {
-        self.evidence.attachment = true;
-        match change {
-            Change::Claim { .. } => {
-                let untouched = before.node_id.is_none() && before.record.is_none() && !before.attached;
-                self.evidence.unused_claim |= untouched && !self.called;
-            }
-            Change::Withdraw => self.evidence.unused_claim = false,
-            Change::Attached(_) => {
-                self.announced = true;
-                self.repair = false;
-                self.published = None;
-            }
-            Change::Failed(_) => {
+    fn request_failed(&mut self, operation: Operation, request: &Request, reason: &str, retry: Retry) -> Option<Retry> {
+        match request {
+            _ if request.withdraws_intent() => self.attempt.skip_withdrawal = true,
+            // A status that cannot be written must neither stop the calls nor hasten them.
+            Request::PatchAttachment(_, Change::Failed(_)) => {
                 self.failure = None;
-                return Verdict::BackOff;
+                return Some(if self.attempt.called { Retry::AfterBackoff } else { retry });
             }
-            Change::Detached => self.marked_detached = true,
-            Change::Release => {}
+            Request::PatchAttachment(_, Change::Attached(_)) if retry == Retry::Soon => return Some(retry),
+            Request::PatchVolume(_, VolumeChange::SetOrphans(_)) if operation == Operation::Detach => {
+                self.attempt.skip_notes = true;
+            }
+            _ => self.fail(operation, reason),
         }
-        Verdict::Continue
+        None
+    }
+
+    /// Keeps a webhook that undoes our patches, or a writer that always beats them, from making us spin.
+    fn count_patch(&mut self, operation: Operation, request: &Request) -> Option<Retry> {
+        self.attempt.patches += u32::from(matches!(request, Request::PatchAttachment(..) | Request::PatchVolume(..)));
+        if self.attempt.patches < MAX_PATCHES {
+            return None;
+        }
+        if mem::replace(&mut self.attempt.skip_withdrawal, true) {
+            return Some(Retry::Soon);
+        }
+        if self.failure.is_none() {
+            self.fail(
+                operation,
+                "our writes do not last; does a webhook undo them, or another controller outrun them?",
+            );
+        }
+        None
     }
 
     fn keep_context(&mut self, context: &PublishContext) {
@@ -188,30 +269,36 @@ impl Progress {
         }
     }
 
-    /// The step that comes first, unless `turn` is held.
-    pub(super) fn need_turn(&self, turn: Turn) -> Result<(), Step> {
-        // A turn for all nodes serves for each.
-        let serves =
-            |held: &Turn| held.handle == turn.handle && (held.node_id.is_none() || held.node_id == turn.node_id);
-        if self.turn.as_ref().is_some_and(serves) { Ok(()) } else { Err(Step::TakeTurn(turn)) }
+    /// The PersistentVolume of `attachment`, from the cache or from our own read, whichever is newer.
+    pub(super) fn volume(&self, view: &View, attachment: &Attachment) -> Option<Arc<Volume>> {
+        self.attempt.volume.clone().into_iter().chain(view.volume_of(attachment)).max_by_key(|it| it.meta.version)
     }
 
-    /// The values of `secret`, or the step that reads them.
-    pub(super) fn need_secret(&self, secret: Option<&Arc<SecretRef>>) -> Result<Secrets, Step> {
-        match (secret, &self.evidence.secret) {
+    /// The CSINode of `attachment`. It is read only while the cache may remember a machine that has been replaced.
+    pub(super) fn need_node(&self, view: &View, attachment: &Attachment) -> Step<Option<Node>> {
+        if view.knowledge.nodes_current {
+            return Ok(view.objects.node(&attachment.node).as_deref().cloned());
+        }
+        self.attempt.node.clone().ok_or_else(|| Action::Send(Request::GetNode(attachment.node.clone())))
+    }
+
+    pub(super) fn need_lock(&self, lock: VolumeLock) -> Step<()> {
+        if self.lock() == Some(&lock) { Ok(()) } else { Err(Action::Lock(lock)) }
+    }
+
+    pub(super) fn need_secret(&self, secret: Option<&Arc<SecretRef>>) -> Step<Secrets> {
+        match (secret, &self.attempt.evidence.secret) {
             (None, _) => Ok(Secrets::default()),
             (Some(wanted), Some((read, values))) if wanted == read => Ok(values.clone()),
-            (Some(wanted), _) => Err(Step::Do(Request::ReadSecret(wanted.clone()))),
+            (Some(wanted), _) => Err(Action::Send(Request::GetSecret(wanted.clone()))),
         }
     }
 
-    /// Refuses because of the PersistentVolume `name`, but not on the word of a cache.
-    pub(super) fn blame_volume(&self, name: &Text, reason: String) -> Step {
-        if self.evidence.volume.is_some() { Step::Refuse(reason) } else { Step::Do(Request::ReadVolume(name.clone())) }
+    /// Fails because of the PersistentVolume `name`, but not on the word of a cache.
+    pub(super) fn blame_volume(&self, name: &Text, reason: &str) -> Action {
+        match self.attempt.evidence.volume {
+            Some(_) => Action::Fail(format!("PersistentVolume {name:?} {reason}")),
+            None => Action::Send(Request::GetVolume(name.clone())),
+        }
     }
-}
-
-/// The only error that ends an unpublish: the driver does not know an ID that the node no longer has.
-pub fn is_forgotten(call: &Unpublish, error: &CallError) -> bool {
-    call.superseded && error.from_driver && matches!(error.code, Code::NotFound | Code::InvalidArgument)
 }

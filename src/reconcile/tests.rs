@@ -1,55 +1,56 @@
-//! The planner, case by case. Each case plays a cluster that answers every step, and lists the steps taken.
+//! The decisions, case by case. Each case answers every action, and lists the actions taken.
 
 use std::sync::Arc;
 
+use kube::runtime::watcher::Event;
+
 use super::*;
-use crate::model::{
-    Abilities, AccessModes, CallError, Code, Meta, Profile, Record, SecretRef, Secrets, Sensitive, Source,
-    UnreadableRecord, fixtures::*, names,
+use crate::{
+    cache::Cache,
+    model::{
+        Abilities, AccessModes, CallError, Code, Node, Profile, Record, SecretRef, Secrets, Sensitive, Source,
+        Unreadable, Volume, VolumeChange,
+        fixtures::{attachment, *},
+        names,
+    },
 };
 
-const ATTACH: &str = "turn, claim id-n + hold volume, publish handle-v id-n, mark attached";
-const DETACH: &str = "turn, read, unpublish handle-v id-n, release";
+const ATTACH: &str = "lock, intent id-n + hold volume, publish handle-v id-n, mark attached";
+const DETACH: &str = "lock, read, unpublish handle-v id-n, release";
 
 struct Case {
     driver: Driver,
     attachment: Attachment,
-    vanished: bool,
     cached_volume: Option<Volume>,
     volume: Option<Volume>,
     node: Option<Node>,
     others: Vec<Attachment>,
-    mounted: bool,
-    listed: bool,
+    knowledge: Knowledge,
     progress: Progress,
     /// Outcomes that replace the usual one, once each, for the first step whose description starts so.
     faults: Vec<(&'static str, Outcome)>,
 }
 
-impl Others for Case {
-    fn attachments_of(&self, _: &Text) -> Vec<&Attachment> {
-        self.others.iter().collect()
-    }
-
-    fn may_be_mounted(&self, _: &Text, _: &Attachment) -> bool {
-        self.mounted
-    }
+fn knowing_all() -> Knowledge {
+    Knowledge { attachments_listed: true, nodes_current: true, handover_over: true, releasing: Vec::new() }
 }
 
 fn case(attachment: Attachment) -> Case {
     Case {
         driver: driver(),
         attachment,
-        vanished: false,
         cached_volume: Some(volume("v")),
         volume: Some(volume("v")),
         node: Some(node("n")),
         others: Vec::new(),
-        mounted: false,
-        listed: true,
+        knowledge: knowing_all(),
         progress: Progress::default(),
         faults: Vec::new(),
     }
+}
+
+fn newer_record() -> Option<Box<Result<Record, Unreadable>>> {
+    Some(Box::new(Record::parse(br#"{"version":2}"#)))
 }
 
 fn attaching() -> Case {
@@ -90,20 +91,23 @@ fn refusal(code: Code) -> Outcome {
 
 fn describe(request: &Request) -> String {
     match request {
-        Request::ReadAttachment => "read".into(),
-        Request::ReadVolume(_) => "read volume".into(),
-        Request::HoldVolume(_) => "hold volume".into(),
-        Request::ReadSecret(secret) => format!("secret {secret}"),
+        Request::GetAttachment(_) => "read".into(),
+        Request::GetVolume(_) => "read volume".into(),
+        Request::GetNode(_) => "read node".into(),
+        Request::PatchVolume(..) => "hold volume".into(),
+        Request::GetSecret(secret) => format!("secret {secret}"),
         Request::Publish(call) => format!("publish {} {}", call.spec.handle, call.node_id),
         Request::Unpublish(call) => format!("unpublish {} {}", call.handle, call.node_id),
-        Request::Write(Change::Claim { record: Some(record), .. }) if record.is_void() => "void".into(),
-        Request::Write(Change::Claim { record: Some(record), .. }) => format!("claim {}", record.node_ids.join(" ")),
-        Request::Write(Change::Claim { .. }) => "claim without record".into(),
-        Request::Write(Change::Withdraw) => "withdraw".into(),
-        Request::Write(Change::Attached(_)) => "mark attached".into(),
-        Request::Write(Change::Failed(failure)) => format!("report {:?} {}", failure.code, failure.message),
-        Request::Write(Change::Detached) => "mark detached".into(),
-        Request::Write(Change::Release) => "release".into(),
+        Request::PatchAttachment(_, change) => match change {
+            Change::PublishIntent { record: Some(record), .. } if record.is_withdrawn() => "withdraw".into(),
+            Change::PublishIntent { record: Some(record), .. } => format!("intent {}", record.node_ids.join(" ")),
+            Change::PublishIntent { .. } => "intent without record".into(),
+            Change::RemoveIntent => "remove intent".into(),
+            Change::Attached(_) => "mark attached".into(),
+            Change::Failed(failure) => format!("report {:?} {}", failure.code, failure.message),
+            Change::Detached => "mark detached".into(),
+            Change::RemoveFinalizer => "release".into(),
+        },
     }
 }
 
@@ -122,86 +126,79 @@ impl Case {
         self
     }
 
+    fn next(&mut self) -> Action {
+        let mut cache = Cache::new(self.driver.clone());
+        self.others.iter().for_each(|other| _ = cache.apply_attachment(Event::Apply(other.clone())));
+        self.cached_volume.clone().map(|volume| cache.apply_volume(Event::Apply(volume)));
+        self.node.clone().map(|node| cache.apply_node(Event::Apply(node)));
+        let (driver, policy, now) = (&self.driver, &Policy::default(), jiff::Timestamp::UNIX_EPOCH);
+        let view = View { driver, policy, objects: &cache, knowledge: &self.knowledge, now };
+        self.progress.look_at(&view, &self.attachment);
+        super::attachment(&view, &Orphans::default(), &self.attachment, &self.progress)
+    }
+
     /// Runs one attempt.
     fn steps(&mut self) -> String {
-        let mut steps = Vec::new();
-        while steps.len() < 20 {
-            let view = View {
-                driver: &self.driver,
-                default_fs_type: &Text::default(),
-                attachment: &self.attachment,
-                vanished: self.vanished,
-                volume: self.cached_volume.as_ref(),
-                releasing_volume: false,
-                node: self.node.as_ref(),
-                listed: self.listed,
-                others: self,
-            };
-            let requests = match next(&view, &self.progress) {
-                Step::Done => break,
-                Step::Do(request) => vec![request],
-                Step::DoBoth(both) => both.to_vec(),
-                Step::TakeTurn(turn) => {
-                    steps.push(turn.node_id.as_ref().map_or("turn".into(), |id| format!("turn on {id}")));
-                    self.progress.begin_turn(turn);
+        let (mut steps, mut retry) = (Vec::new(), None);
+        while steps.len() < 20 && retry.is_none() {
+            let requests = match self.next() {
+                Action::Done => break,
+                Action::Send(request) => vec![request],
+                Action::SendBoth(both) => both.to_vec(),
+                Action::Lock(lock) => {
+                    steps.push(if lock.scope == LockScope::AllNodes {
+                        "lock".into()
+                    } else {
+                        format!("lock {}", lock.node_id)
+                    });
+                    self.progress.set_lock(Some(lock));
                     continue;
                 }
-                Step::Refuse(reason) => {
+                Action::Fail(reason) => {
                     self.progress.fail(self.attachment.operation(), &reason);
                     continue;
                 }
-                pause @ (Step::Wait | Step::BackOff) => {
-                    steps.push(format!("{pause:?}"));
+                other => {
+                    steps.push(format!("{other:?}"));
                     break;
                 }
             };
             steps.push(requests.iter().map(describe).collect::<Vec<_>>().join(" + "));
-            if requests.iter().map(|request| self.perform(request)).max() > Some(Verdict::Continue) {
-                break;
-            }
+            retry = requests.iter().map(|request| self.perform(request)).max().flatten();
         }
-        self.progress.end_attempt();
+        retry.inspect(|retry| self.progress.end_attempt(*retry));
         steps.join(", ")
     }
 
-    fn perform(&mut self, request: &Request) -> Verdict {
-        let before = self.attachment.clone();
+    fn perform(&mut self, request: &Request) -> Option<Retry> {
+        self.progress.sending(request);
         let outcome = match self.faults.iter().position(|(step, _)| describe(request).starts_with(step)) {
             Some(at) => self.faults.remove(at).1,
             None => self.answer(request),
         };
-        if let Outcome::Attachment(Some(current)) = &outcome {
+        if let Outcome::Attachment(Some(current)) | Outcome::Patched(current) = &outcome {
             self.attachment = current.clone();
         }
-        self.progress.record(&before, request, &outcome)
+        self.progress.record(self.attachment.operation(), request, &outcome)
     }
 
     fn answer(&mut self, request: &Request) -> Outcome {
         match request {
-            Request::ReadAttachment => Outcome::Attachment((!self.vanished).then(|| self.attachment.clone())),
-            Request::ReadVolume(_) | Request::HoldVolume(_) => {
-                let holding = matches!(request, Request::HoldVolume(_));
+            Request::GetAttachment(_) => Outcome::Attachment(Some(self.attachment.clone())),
+            Request::GetVolume(_) | Request::PatchVolume(..) => {
+                let holding = matches!(request, Request::PatchVolume(_, VolumeChange::AddFinalizer));
                 if let Some(volume) = self.volume.as_mut().filter(|volume| holding && !volume.meta.deleting) {
                     volume.meta = held(volume.meta.clone());
                 }
-                self.cached_volume = self.volume.clone().filter(|volume| volume.is_served_by(&self.driver.name));
+                self.cached_volume = self.cached_volume.as_ref().and(self.volume.clone());
                 Outcome::Volume(self.volume.clone())
             }
-            Request::ReadSecret(_) => Outcome::Secret(Sensitive([("key".into(), "hunter2".into())].into())),
+            Request::GetNode(_) => Outcome::Node(node_with_id("fresh")),
+            Request::GetSecret(_) => Outcome::Secret(Sensitive([("key".into(), "hunter2".into())].into())),
             Request::Publish(_) => Outcome::Published(PublishContext::default()),
             Request::Unpublish(_) => Outcome::Unpublished,
-            Request::Write(change) => {
-                self.attachment = changed(&self.attachment, change);
-                Outcome::Written(self.attachment.clone())
-            }
+            Request::PatchAttachment(_, change) => Outcome::Patched(changed(&self.attachment, &self.driver, change)),
         }
-    }
-
-    /// Fails a publish, and then forces the attachment away.
-    fn forced_away(self, fault: &'static str, outcome: Outcome) -> Self {
-        let mut case = self.fault(fault, outcome);
-        case.steps();
-        Self { vanished: true, attachment: deleting(case.attachment), ..case }
     }
 }
 
@@ -215,11 +212,14 @@ fn check<const N: usize>(table: [(&str, Case, &str); N]) {
 fn attach() {
     let held_volume = Some(Volume { meta: held(meta("v")), ..volume("v") });
     let shared = with_profile(|it| it.access_modes = AccessModes::from_iter(["ReadWriteMany"]));
-    let newer_record = || Some(Box::new(Err(UnreadableRecord::Version(2))));
     check([
         ("new", attaching(), ATTACH),
         ("attached", case(attached("v", "n")), ""),
-        ("another driver's", attaching().attachment(|it| it.attacher = "other".into()), ""),
+        (
+            "before the term's list of CSINodes",
+            Case { knowledge: Knowledge { nodes_current: false, ..knowing_all() }, ..attaching() },
+            "read node, lock, intent fresh + hold volume, publish handle-v fresh, mark attached",
+        ),
         (
             "no publish",
             Case { driver: Driver::new(&driver().name, Abilities::default()), ..attaching() },
@@ -228,52 +228,52 @@ fn attach() {
         (
             "inline",
             attaching().volume(None).attachment(|it| it.source = Source::Inline(spec("h"))),
-            "turn, claim id-n, publish h id-n, mark attached",
+            "lock, intent id-n, publish h id-n, mark attached",
         ),
         (
             "multi-node",
             attaching().volume(shared),
-            "turn on id-n, claim id-n + hold volume, publish handle-v id-n, mark attached",
+            "lock id-n, intent id-n + hold volume, publish handle-v id-n, mark attached",
         ),
         (
             "secret",
             attaching().volume(with_secret()),
-            "turn, secret ns/login, claim id-n + hold volume, publish handle-v id-n, mark attached",
+            "lock, secret ns/login, intent id-n + hold volume, publish handle-v id-n, mark attached",
         ),
         (
-            "claimed earlier",
-            case(claimed("v", "n")).volume(held_volume),
-            "turn, read + read volume, publish handle-v id-n, mark attached",
+            "intended earlier",
+            case(intended("v", "n")).volume(held_volume),
+            "lock, read + read volume, publish handle-v id-n, mark attached",
         ),
         (
             "attached by an earlier leader",
-            case(claimed("v", "n")).fault("read", Outcome::Attachment(Some(attached("v", "n")))),
-            "turn, read + hold volume",
+            case(intended("v", "n")).fault("read", Outcome::Attachment(Some(attached("v", "n")))),
+            "lock, read + hold volume",
         ),
         (
             "volume not cached yet",
             Case { cached_volume: None, ..attaching() },
-            "read volume, turn, claim id-n + hold volume, publish handle-v id-n, mark attached",
+            "read volume, lock, intent id-n + hold volume, publish handle-v id-n, mark attached",
         ),
         (
             "replaced node",
-            Case { node: node_with_id("new"), ..case(claimed("v", "n")) },
-            "turn, claim id-n new + hold volume, publish handle-v new, mark attached",
+            Case { node: node_with_id("new"), ..case(intended("v", "n")) },
+            "lock, intent id-n new + hold volume, publish handle-v new, mark attached",
         ),
         (
-            "claimed by the Go attacher, then a replaced node",
-            Case { node: node_with_id("new"), ..case(claimed("v", "n")).attachment(|it| it.record = None) },
-            "turn, claim id-n new + hold volume, publish handle-v new, mark attached",
+            "intended by the Go attacher, then a replaced node",
+            Case { node: node_with_id("new"), ..case(intended("v", "n")).attachment(|it| it.record = None) },
+            "lock, intent id-n new + hold volume, publish handle-v new, mark attached",
         ),
         (
             "a newer record is left alone",
             attaching().attachment(|it| it.record = newer_record()),
-            "turn, claim without record + hold volume, publish handle-v id-n, mark attached",
+            "lock, intent without record + hold volume, publish handle-v id-n, mark attached",
         ),
         (
             "repair",
             Case { progress: Progress::repairing(), ..case(attached("v", "n")) },
-            "turn, read + hold volume, publish handle-v id-n, mark attached",
+            "lock, read + hold volume, publish handle-v id-n, mark attached",
         ),
     ]);
 }
@@ -305,17 +305,17 @@ fn an_impossible_attach_names_the_culprit_and_leaves_no_finalizer() {
 
 #[test]
 fn a_recorded_handle_never_changes() {
-    let steps = case(claimed("v", "n")).volume(with_handle("other")).steps();
+    let steps = case(intended("v", "n")).volume(with_handle("other")).steps();
     let error = r#"PersistentVolume "v" now has the handle "other", but this attachment is for "handle-v""#;
     assert_eq!(steps, format!("read volume, report None {error}"));
 }
 
 #[test]
-fn a_claim_made_from_an_outdated_volume_is_made_again() {
+fn an_intent_made_from_an_outdated_volume_is_made_again() {
     let mut case = Case { volume: with_handle("other"), ..attaching() };
     assert_eq!(
         case.steps(),
-        "turn, claim id-n + hold volume, void, withdraw, turn, claim id-n + read volume, publish other id-n, mark attached"
+        "lock, intent id-n + hold volume, withdraw, remove intent, lock, intent id-n + read volume, publish other id-n, mark attached"
     );
 }
 
@@ -352,40 +352,51 @@ fn an_echoed_secret_stays_out_of_the_status() {
 #[test]
 fn detach() {
     let replaced = || Case { node: node_with_id("new"), ..detaching() };
-    let both_ids = "turn, read, unpublish handle-v id-n, read, unpublish handle-v new, release";
+    let both_ids = "lock, read, unpublish handle-v new, lock, read, unpublish handle-v id-n, release";
+    let handover = |case| Case { knowledge: Knowledge { handover_over: false, ..knowing_all() }, ..case };
+    let by_record = "lock id-n, read, unpublish handle-v id-n, release";
     let by_go = || detaching().attachment(|it| it.record = None);
-    let twin = |attachment: Attachment| vec![Attachment { node_id: Some("id-n".into()), record: None, ..attachment }];
+    let twin = |attachment: Attachment| {
+        let Attachment { node_id, record, .. } = attached("v", "n");
+        vec![Attachment { node_id, record, ..attachment }]
+    };
     let kept = |it: &mut Attachment| it.meta.finalizers = [driver().finalizer, "example.com/keep".into()].into();
     let secret = Some(Arc::new(SecretRef { namespace: "ns".into(), name: "recorded".into() }));
     let record = Record { secret, ..attached("v", "n").record().unwrap().clone() };
     check([
         ("plain", detaching(), DETACH),
-        ("never claimed", case(deleting(attachment("v", "n"))), ""),
-        ("claimed but never attached", case(deleting(claimed("v", "n"))), DETACH),
-        ("before the term's list", Case { listed: false, ..detaching() }, "Wait"),
+        ("untouched", case(deleting(attachment("v", "n"))), ""),
+        ("intended but never attached", case(deleting(intended("v", "n"))), DETACH),
+        (
+            "before the term's list",
+            Case { knowledge: Knowledge { attachments_listed: false, ..knowing_all() }, ..detaching() },
+            "Wait",
+        ),
+        ("during the handover", handover(detaching()), DETACH),
+        ("never attached, during the handover", handover(case(deleting(intended("v", "n")))), "Wait"),
         (
             "kept by another",
             detaching().attachment(kept),
-            "turn, read, unpublish handle-v id-n, mark detached, release",
+            "lock, read, unpublish handle-v id-n, mark detached, release",
         ),
         ("no CSINode", Case { node: None, ..detaching() }, DETACH),
-        ("no volume", detaching().volume(None), DETACH),
-        ("another volume of that name", detaching().volume(with_handle("other")), DETACH),
+        ("no volume", detaching().volume(None), by_record),
+        ("another volume of that name", detaching().volume(with_handle("other")), by_record),
         (
             "no volume, but a recorded secret",
             detaching().volume(None).attachment(|it| it.record = Some(Box::new(Ok(record)))),
-            "turn, read, secret ns/recorded, unpublish handle-v id-n, release",
+            "lock id-n, read, secret ns/recorded, unpublish handle-v id-n, release",
         ),
-        ("by the Go attacher", by_go(), "turn, read volume, read, unpublish handle-v id-n, release"),
+        ("by the Go attacher", by_go(), "lock, read volume, read, unpublish handle-v id-n, release"),
         ("replaced node", replaced(), both_ids),
-        ("earlier ID not found", replaced().fault("unpublish", refusal(Code::NotFound)), both_ids),
-        ("earlier ID invalid", replaced().fault("unpublish", refusal(Code::InvalidArgument)), both_ids),
+        ("earlier ID not found", replaced().fault("unpublish handle-v id-n", refusal(Code::NotFound)), both_ids),
+        ("earlier ID fails", replaced().fault("unpublish handle-v id-n", refusal(Code::Internal)), both_ids),
         (
             "earlier ID now another attachment's",
             Case { others: twin(attached("v", "m")), ..replaced() },
-            "turn, read, unpublish handle-v new, read, release",
+            "lock, read, unpublish handle-v new, release",
         ),
-        ("a live twin wants the disk", Case { others: twin(attached("w", "n")), ..detaching() }, "turn, read, release"),
+        ("a live twin wants the disk", Case { others: twin(attached("w", "n")), ..detaching() }, "release"),
         ("a deleted twin does not", Case { others: twin(deleting(attached("w", "n"))), ..detaching() }, DETACH),
     ]);
 }
@@ -399,10 +410,9 @@ fn a_failed_detach_keeps_the_finalizer() {
     for (mut case, cause) in [
         (detaching().fault("unpublish", refusal(Code::NotFound)), "code = NotFound"),
         (replaced().fault("unpublish handle-v new", refusal(Code::NotFound)), "code = NotFound"),
-        (replaced().fault("unpublish handle-v id-n", refusal(Code::Internal)), "code = Internal"),
         (detaching().volume(with_secret()).fault("secret", Outcome::Rejected("no Secret".into())), "no Secret"),
         (record(None), "does not record its handle"),
-        (record(Some(Box::new(Err(UnreadableRecord::Version(2))))), "has version 2"),
+        (record(newer_record()), "has version 2"),
         (detaching().attachment(forged), "does not fit the attachment's name"),
         (Case { node: None, ..detaching().attachment(no_ids) }, "gives no ID"),
         (Case { driver: Driver::new(&driver().name, Abilities::default()), ..detaching() }, "no longer offers"),
@@ -411,30 +421,4 @@ fn a_failed_detach_keeps_the_finalizer() {
         assert!(steps.split_once("report None ").is_some_and(|(_, message)| message.contains(cause)), "{steps}");
         assert!(case.attachment.meta.is_held_by(&driver()), "{steps}");
     }
-}
-
-#[test]
-fn a_vanished_attachment() {
-    let vanished = |case: Case| case.forced_away("publish", refusal(Code::DeadlineExceeded));
-    let successor = |attachment: Attachment| {
-        let others = vec![Attachment { meta: Meta { uid: "second".into(), ..attachment.meta }, ..attachment }];
-        Case { others, ..vanished(attaching()) }
-    };
-    let undo = "turn, read, unpublish handle-v id-n";
-    check([
-        ("during its first publish", vanished(attaching()), undo),
-        ("before any publish", Case { vanished: true, ..case(deleting(claimed("v", "n"))) }, ""),
-        ("during a repair", vanished(Case { progress: Progress::repairing(), ..case(attached("v", "n")) }), ""),
-        ("perhaps marked attached", attaching().forced_away("mark attached", Outcome::Unanswered("lost".into())), ""),
-        ("after one that was seen attached", Case { mounted: true, ..vanished(attaching()) }, ""),
-        ("before a fresh list", Case { listed: false, ..vanished(attaching()) }, "Wait"),
-        ("with a successor to wait for", successor(attachment("v", "n")), "turn, read, BackOff"),
-        ("with a successor that took over", successor(claimed("v", "n")), "turn, read"),
-        ("with a successor that is going", successor(deleting(attachment("v", "n"))), undo),
-        (
-            "whose unpublish fails",
-            vanished(attaching()).fault("unpublish", refusal(Code::NotFound)),
-            "turn, read, unpublish handle-v id-n, BackOff",
-        ),
-    ]);
 }

@@ -1,14 +1,17 @@
-//! When our finalizer leaves a PersistentVolume.
+//! What is written to a PersistentVolume outside an attach: the notes of its orphans, and our finalizer's removal.
 
-use crate::model::{Driver, Volume};
+use super::{action::Request, orphan::Orphans, view::View};
+use crate::model::{Driver, Volume, VolumeChange};
 
-/// What is known of the attachments that name a volume.
-#[derive(Clone, Copy, Debug)]
-pub struct Use {
-    /// The attachments were listed consistently in this term.
-    pub listed: bool,
-    /// An attachment of any driver names the volume, or we are still at work on one that did.
-    pub named: bool,
+/// The next write that `volume` needs, if any.
+pub fn reconcile(view: &View, orphans: &Orphans, volume: &Volume) -> Option<Request> {
+    orphans.save(view, volume).or_else(|| {
+        let may_release = is_leaving(volume, view.driver)
+            && view.knowledge.attachments_listed
+            && !view.objects.is_named(&volume.meta.name)
+            && !orphans.holds(view, volume);
+        may_release.then(|| Request::PatchVolume(volume.meta.clone(), VolumeChange::RemoveFinalizer))
+    })
 }
 
 /// Whether `volume` holds our finalizer but is deleted, or is back with its in-tree plugin.
@@ -17,52 +20,10 @@ pub fn is_leaving(volume: &Volume, driver: &Driver) -> bool {
     volume.meta.is_held_by(driver) && (volume.meta.deleting || rolled_back)
 }
 
-pub fn may_release(volume: &Volume, driver: &Driver, usage: Use) -> bool {
-    is_leaving(volume, driver) && usage.listed && !usage.named
-}
-
-/// Whether the change from `before` to `after` may have removed the cause of a failure. Our own finalizer has not.
-pub fn wakes(before: Option<&Volume>, after: &Volume, driver: &Driver) -> bool {
+/// Whether the change from `before` to `after` may have removed the cause of a failure. Our own writes have not.
+pub fn may_end_failure(before: Option<&Volume>, after: &Volume, driver: &Driver) -> bool {
     before.is_none_or(|before| {
-        let only_held = !before.meta.is_held_by(driver) && after.meta.is_held_by(driver) && before.spec == after.spec;
-        before.meta.uid != after.meta.uid || !only_held
+        let ours = !before.meta.is_held_by(driver) && after.meta.is_held_by(driver) || before.notes != after.notes;
+        !ours || before.meta.uid != after.meta.uid || before.spec != after.spec
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::model::fixtures::{driver, held, spec, volume};
-
-    fn ours(deleting: bool, migrated_to: Option<&str>) -> Volume {
-        let mut volume = volume("v");
-        volume.meta.deleting = deleting;
-        Volume { meta: held(volume.meta), migrated_to: migrated_to.map(Into::into), ..volume }
-    }
-
-    #[test]
-    fn release() {
-        let unused = Use { listed: true, named: false };
-        for (case, volume, usage, expected) in [
-            ("deleted", ours(true, None), unused, true),
-            ("live", ours(false, None), unused, false),
-            ("not held", Volume { meta: volume("v").meta, ..ours(true, Some("")) }, unused, false),
-            ("named", ours(true, None), Use { named: true, ..unused }, false),
-            ("not listed", ours(true, None), Use { listed: false, ..unused }, false),
-            ("migrated", ours(false, Some(&driver().name)), unused, false),
-            ("rolled back", ours(false, Some("")), unused, true),
-            ("rolled back but named", ours(false, Some("")), Use { named: true, ..unused }, false),
-        ] {
-            assert_eq!(may_release(&volume, &driver(), usage), expected, "{case}");
-        }
-    }
-
-    #[test]
-    fn every_change_but_our_own_wakes() {
-        let (bare, ours) = (volume("v"), ours(false, None));
-        assert!(wakes(None, &bare, &driver()));
-        assert!(wakes(Some(&ours), &ours, &driver()));
-        assert!(wakes(Some(&bare), &Volume { spec: Ok(spec("other")), ..ours.clone() }, &driver()));
-        assert!(!wakes(Some(&bare), &ours, &driver()));
-    }
 }

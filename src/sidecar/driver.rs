@@ -12,7 +12,7 @@ use tracing::{info, trace, warn};
 use crate::{
     config::Config,
     csi::{Client, Observer},
-    model::{Driver, in_tree},
+    model::{Driver, Origin, in_tree},
     telemetry::Metrics,
 };
 
@@ -57,7 +57,7 @@ async fn try_connect(config: &Config, metrics: &Metrics) -> anyhow::Result<(Clie
     let name = client.name().await?;
     let observer = observer(name.clone(), metrics.clone());
     for (method, code, took) in early_calls.lock().unwrap_or_else(PoisonError::into_inner).drain(..) {
-        observer(method, code, false, took);
+        observer(method, code, Origin::Csi, took);
     }
 
     let client = client.observed_by(observer);
@@ -67,8 +67,8 @@ async fn try_connect(config: &Config, metrics: &Metrics) -> anyhow::Result<(Clie
 
 fn observer(driver: String, metrics: Metrics) -> Observer {
     let counts_migrated = in_tree::is_successor(&driver);
-    Arc::new(move |method, code, migrated, took| {
+    Arc::new(move |method, code, origin, took| {
         trace!(method, code, seconds = took.as_secs_f64(), "The driver answered");
-        metrics.observe_call(&driver, method, code, counts_migrated.then_some(migrated), took);
+        metrics.observe_call(&driver, method, code, counts_migrated.then_some(origin == Origin::InTree), took);
     })
 }

@@ -1,11 +1,11 @@
 //! The sidecar from start to stop. Only bad configuration ends it with an error.
 
 mod driver;
-mod life;
+pub mod replica;
 
-use std::{io::Write, process::ExitCode, sync::Arc};
+use std::{io::Write, process::ExitCode, rc::Rc};
 
-use anyhow::Context;
+use anyhow::Context as _;
 use tokio::{
     runtime::Builder,
     signal::unix::{SignalKind, signal},
@@ -15,8 +15,10 @@ use tracing::{error, info, warn};
 
 use crate::{
     config::{self, ApiRate, Config, Exit},
-    controller::Surroundings,
-    k8s::{Client, Rate, connect},
+    controller::Context,
+    csi, election,
+    k8s::{Client, Rate, connect, leases::KubeLeases},
+    model::Driver,
     telemetry::{self, Health, Metrics, Server},
 };
 
@@ -68,10 +70,32 @@ async fn serve(config: Config) -> anyhow::Result<()> {
     info!(version = env!("CARGO_PKG_VERSION"), "Starting csi-attacher");
     config.warnings.iter().for_each(|warning| warn!("{warning}"));
 
-    let around = Surroundings { config: Arc::new(config), api, metrics, health };
-    tokio::task::LocalSet::new().run_until(life::live(&around, leases.as_ref(), &shutdown)).await;
+    let context = Context { config, api: Rc::new(api), clock: Rc::new(jiff::Timestamp::now), metrics, health };
+    replica::run(&context, &Pod { context: &context, leases }, &shutdown).await;
     info!("Stopped");
     Ok(())
+}
+
+struct Pod<'a> {
+    context: &'a Context<Client>,
+    leases: Option<kube::Client>,
+}
+
+impl replica::Environment for Pod<'_> {
+    type Connection = csi::Client;
+    type Leases = KubeLeases;
+
+    async fn connect(&self) -> (csi::Client, Driver) {
+        driver::connect(&self.context.config, &self.context.metrics).await
+    }
+
+    fn leases(&self, settings: &election::Settings) -> Option<KubeLeases> {
+        Some(KubeLeases::new(self.leases.clone()?, &settings.namespace, &settings.lease_name))
+    }
+
+    fn host_name(&self) -> String {
+        rustix::system::uname().nodename().to_string_lossy().into_owned()
+    }
 }
 
 /// As PID 1, a process gets no default action for these signals, so the handlers come first.

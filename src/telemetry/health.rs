@@ -13,7 +13,8 @@ pub struct Health(Arc<Mutex<State>>);
 #[derive(Default)]
 struct State {
     driver_connected: bool,
-    caches_synced: bool,
+    /// What is wrong with the watches, if anything is.
+    watches: Option<String>,
     election: Option<Check>,
 }
 
@@ -22,8 +23,8 @@ impl Health {
         lock(&self.0).driver_connected = connected;
     }
 
-    pub fn set_caches_synced(&self, synced: bool) {
-        lock(&self.0).caches_synced = synced;
+    pub fn set_watches(&self, health: Result<(), String>) {
+        lock(&self.0).watches = health.err();
     }
 
     /// Replaces the check behind `/healthz/leader-election`, which passes until there is one.
@@ -32,10 +33,9 @@ impl Health {
     }
 
     pub(super) fn readiness(&self) -> Result<(), String> {
-        match *lock(&self.0) {
+        match &*lock(&self.0) {
             State { driver_connected: false, .. } => Err("the CSI driver is not connected".to_owned()),
-            State { caches_synced: false, .. } => Err("the caches are not synced".to_owned()),
-            _ => Ok(()),
+            State { watches, .. } => watches.clone().map_or(Ok(()), Err),
         }
     }
 

@@ -1,24 +1,18 @@
 //! The Prometheus metrics. Those that the Go attacher has too keep its names, labels and buckets.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use prometheus::{
-    GaugeVec, HistogramOpts, HistogramVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder, core::Collector,
-    proto::MetricFamily,
+    HistogramOpts, HistogramVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder, proto::MetricFamily,
 };
-use tokio::time::Instant;
 
-use super::{QueueMetrics, lock};
-use crate::model::Operation;
+use super::{
+    queue_metrics::QueueMetrics,
+    register,
+    status::{Status, StatusMetrics},
+};
 
 const CALL_BUCKETS: [f64; 13] = [0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 15.0, 25.0, 50.0, 120.0, 300.0, 600.0];
-
-fn label(operation: Operation) -> [&'static str; 1] {
-    [operation.verb()]
-}
 
 /// All metrics of the process. Clones share them.
 #[derive(Clone)]
@@ -34,10 +28,9 @@ struct Families {
     volume_queue: QueueMetrics,
     leader: IntGaugeVec,
     driver_connected: IntGauge,
-    pending: IntGaugeVec,
-    oldest_pending: GaugeVec,
-    /// By operation: an age and when it was reported. It grows from there without further reports.
-    oldest_reported: Mutex<[Option<(Duration, Instant)>; 2]>,
+    driver_name: IntGaugeVec,
+    blind: IntGaugeVec,
+    status: StatusMetrics,
 }
 
 impl Metrics {
@@ -58,25 +51,24 @@ impl Metrics {
             .with_label_values(&[env!("CARGO_PKG_VERSION")])
             .set(1);
         let connected = IntGauge::new("csi_attacher_driver_connected", "1 while the CSI driver is connected.");
-        let oldest = Opts::new("csi_attacher_oldest_pending_seconds", "Age of the oldest unfinished operation.");
 
-        let metrics = Self(Arc::new(Families {
+        Self(Arc::new(Families {
             calls: calls(&registry, &call_labels[..3]),
             migratable_calls: calls(&migratable_registry, &call_labels),
             attachment_queue: QueueMetrics::new(&registry, "csi-attacher-va"),
             volume_queue: QueueMetrics::new(&registry, "csi-attacher-pv"),
             leader: gauges("leader_election_master_status", "1 while this replica holds the Lease.", "name"),
             driver_connected: register(&registry, connected),
-            pending: gauges("csi_attacher_pending_operations", "Operations asked for and unfinished.", "operation"),
-            oldest_pending: register(&registry, GaugeVec::new(oldest, &["operation"])),
-            oldest_reported: Mutex::default(),
+            driver_name: gauges(
+                "csi_attacher_driver_info",
+                "Always 1; the label has the driver's name.",
+                "driver_name",
+            ),
+            blind: gauges("csi_attacher_blind", "1 while all lists and watches of the resource fail.", "resource"),
+            status: StatusMetrics::new(&registry),
             registry,
             migratable_registry,
-        }));
-        for operation in Operation::ALL {
-            metrics.set_pending(operation, 0, None);
-        }
-        metrics
+        }))
     }
 
     /// Records a call to the driver. `migrated` is `Some` for the drivers that replace an in-tree plugin.
@@ -105,10 +97,17 @@ impl Metrics {
         self.0.driver_connected.set(connected.into());
     }
 
-    /// Reports the backlog and the present age of its oldest member, which then keeps growing by itself.
-    pub fn set_pending(&self, operation: Operation, count: usize, oldest: Option<Duration>) {
-        self.0.pending.with_label_values(&label(operation)).set(count.try_into().unwrap_or(i64::MAX));
-        lock(&self.0.oldest_reported)[operation as usize] = oldest.map(|age| (age, Instant::now()));
+    pub fn set_driver_name(&self, name: &str) {
+        self.0.driver_name.reset();
+        self.0.driver_name.with_label_values(&[name]).set(1);
+    }
+
+    pub fn set_blind(&self, resource: &str, blind: bool) {
+        self.0.blind.with_label_values(&[resource]).set(blind.into());
+    }
+
+    pub fn set_status(&self, status: Status) {
+        self.0.status.set(status);
     }
 
     /// Every metric as of now, in Prometheus' text format.
@@ -119,10 +118,7 @@ impl Metrics {
     fn gather(&self) -> Vec<MetricFamily> {
         self.0.attachment_queue.update_ages();
         self.0.volume_queue.update_ages();
-        for (operation, reported) in Operation::ALL.into_iter().zip(*lock(&self.0.oldest_reported)) {
-            let age = reported.map_or(Duration::ZERO, |(age, at)| age.saturating_add(at.elapsed()));
-            self.0.oldest_pending.with_label_values(&label(operation)).set(age.as_secs_f64());
-        }
+        self.0.status.refresh(jiff::Timestamp::now());
 
         let mut families = self.0.registry.gather();
         for mut extra in self.0.migratable_registry.gather() {
@@ -153,12 +149,6 @@ impl Default for Metrics {
     fn default() -> Self {
         Self::new()
     }
-}
-
-pub(super) fn register<C: Collector + Clone + 'static>(registry: &Registry, collector: prometheus::Result<C>) -> C {
-    collector
-        .and_then(|collector| registry.register(Box::new(collector.clone())).map(|()| collector))
-        .expect("metric names are constants, valid and distinct")
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use std::{
 use prometheus::{Gauge, Histogram, HistogramOpts, IntCounter, IntGauge, Opts, Registry};
 use tokio::time::Instant;
 
-use super::{lock, metrics::register};
+use super::{lock, register};
 
 /// One queue's metrics. Clones share them.
 #[derive(Clone)]

@@ -41,7 +41,7 @@ async fn worker_threads_caps_the_calls_in_flight() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_hung_node_leaves_a_fifth_of_the_slots_to_the_others() -> Result<()> {
+async fn a_hung_node_leaves_a_tenth_of_the_slots_to_the_others() -> Result<()> {
     let scene = scene().await?;
     scene.driver.on_publish(|request| if request.node_id == "id-hung" { Answer::hang() } else { Answer::ok() });
     scene.node("hung").await?;
@@ -49,7 +49,7 @@ async fn a_hung_node_leaves_a_fifth_of_the_slots_to_the_others() -> Result<()> {
         scene.volume(&format!("stuck{index}"), "hung").await?;
     }
     let _attacher = scene.start(&["--worker-threads=10", NO_TIMEOUT])?;
-    settles_at(&scene, 8).await?;
+    settles_at(&scene, 9).await?;
 
     let attachment = one_volume(&scene).await?;
     attachment.attached().await?;

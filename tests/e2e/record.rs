@@ -86,21 +86,35 @@ async fn an_earlier_id_may_be_unknown_to_the_driver() -> Result<()> {
 }
 
 #[tokio::test]
-async fn any_other_error_for_either_id_blocks_the_detach() -> Result<()> {
-    for (failing, code) in [("old", Code::Internal), ("new", Code::NotFound)] {
-        let scene = scene().await?;
-        scene.driver.on_unpublish(move |request| match request.node_id == failing {
-            true => Answer::fail(code, "refused"),
-            false => Answer::ok(),
-        });
-        let attachment = on_a_replaced_node(&scene).await?;
-        let _attacher = scene.start(&[QUICK_RETRY])?;
-        attachment.delete().await?;
-        assert_contains(&attachment.detach_error().await?, "refused");
-        scene.driver.on_unpublish(|_| Answer::ok());
-        attachment.gone().await?;
-        assert_eq!(scene.driver.published(), []);
-    }
+async fn any_error_for_the_current_id_blocks_the_detach() -> Result<()> {
+    let scene = scene().await?;
+    scene.driver.on_unpublish(|_| Answer::fail(Code::NotFound, "refused"));
+    let attachment = on_a_replaced_node(&scene).await?;
+    let _attacher = scene.start(&[QUICK_RETRY])?;
+    attachment.delete().await?;
+    assert_contains(&attachment.detach_error().await?, "refused");
+    assert_eq!(unpublished_from(&scene), ["new"]);
+    scene.driver.on_unpublish(|_| Answer::ok());
+    attachment.gone().await?;
+    assert_eq!(scene.driver.published(), []);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_earlier_id_that_fails_is_noted_and_unpublished_after_the_detach() -> Result<()> {
+    let scene = scene().await?;
+    scene.driver.on_unpublish(|request| match request.node_id.as_str() {
+        "old" => Answer::fail(Code::Internal, "no such machine"),
+        _ => Answer::ok(),
+    });
+    let attachment = on_a_replaced_node(&scene).await?;
+    let pv = scene.api.object(format!("/api/v1/persistentvolumes/{}", scene.name("v")));
+    let _attacher = scene.start(&[QUICK_RETRY, "--retry-interval-max=200ms"])?;
+    attachment.remove().await?;
+    assert_contains(&pv.annotation(ORPHANS).await?.context("there is no note")?, "EarlierNodeID");
+    scene.driver.on_unpublish(|_| Answer::ok());
+    until("the note has ended", async || Ok(pv.annotation(ORPHANS).await?.is_none())).await?;
+    assert_eq!(scene.driver.published(), []);
     Ok(())
 }
 

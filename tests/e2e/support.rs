@@ -17,6 +17,7 @@ pub const A_WHILE: Duration = Duration::from_millis(500);
 
 pub const NODE_ID: &str = "csi.alpha.kubernetes.io/node-id";
 pub const RECORD: &str = "external-attacher/published";
+pub const ORPHANS: &str = "external-attacher/orphans";
 pub const FOREIGN_FINALIZER: &str = "example.com/keep";
 
 /// A patch that gives an object someone else's finalizer.

@@ -1,7 +1,8 @@
 use serde_json::{Value, json};
 
 use super::{Intent::*, Predecessor::*, *};
-use crate::election::simulation::{COMPETE, COMPETE_LAST, Failed, SECOND, Store, settings};
+use crate::election::fixtures::{COMPETE, COMPETE_LAST, SECOND, Store, settings};
+use crate::k8s::leases::LeaseError;
 
 const VERSION_1: &str = include_str!("../../../tests/fixtures/lease-writer-v1.json");
 const VERSION_2: &str = include_str!("../../../tests/fixtures/lease-writer-v2.json");
@@ -45,7 +46,7 @@ impl Rig {
     fn edit(&mut self, part: &str, fields: Value) {
         let mut lease = self.stored();
         fields.as_object().unwrap().iter().for_each(|(field, value)| lease[part][field] = value.clone());
-        self.store.write(serde_json::from_value(lease).unwrap()).unwrap();
+        self.store.write_lease(serde_json::from_value(lease).unwrap()).unwrap();
     }
 
     /// Replaces the process with a new one, which can prove that the first has ended.
@@ -55,7 +56,7 @@ impl Rig {
 
     fn restarted_behind(stored: &str) -> Self {
         let mut rig = Self::new(settings("a"));
-        rig.store.write(serde_json::from_str(stored).unwrap()).unwrap();
+        rig.store.write_lease(serde_json::from_str(stored).unwrap()).unwrap();
         rig.restart("a");
         rig
     }
@@ -75,7 +76,7 @@ impl Rig {
     }
 
     fn read(&mut self) {
-        self.machine.read(Ok::<_, Failed>(self.store.lease.clone()), self.now, |token| self.ended == Some(token));
+        self.machine.read(Ok::<_, LeaseError>(self.store.lease.clone()), self.now, |token| self.ended == Some(token));
     }
 
     /// Performs steps until the machine waits, and returns until when.
@@ -83,7 +84,7 @@ impl Rig {
         loop {
             match self.next(intent) {
                 Step::Read => self.read(),
-                Step::Write(lease) => self.machine.wrote(self.store.write(*lease), self.now),
+                Step::Write(lease) => self.machine.wrote(self.store.write_lease(*lease), self.now),
                 Step::Wait(until) => return until,
             }
         }
@@ -108,8 +109,8 @@ impl Rig {
     fn lose_a_reply(&mut self) {
         self.settle(Observe);
         let Step::Write(lease) = self.next(COMPETE) else { panic!("no claim") };
-        self.store.write(*lease).unwrap();
-        self.machine.wrote(Err(Failed), self.now);
+        self.store.write_lease(*lease).unwrap();
+        self.machine.wrote(Err(LeaseError::Timeout), self.now);
     }
 }
 
@@ -169,7 +170,7 @@ fn the_deadline_counts_from_the_request_not_the_reply() {
     let mut rig = Rig::leading();
     rig.now += 5 * SECOND;
     let Step::Write(lease) = rig.next(COMPETE) else { panic!("no renewal") };
-    rig.machine.wrote(rig.store.write(*lease), rig.now + 4 * SECOND);
+    rig.machine.wrote(rig.store.write_lease(*lease), rig.now + 4 * SECOND);
     assert_eq!(rig.machine.leads_until(), Some(rig.now + 10 * SECOND));
 }
 
@@ -254,7 +255,7 @@ fn writes_that_keep_failing_are_paced() {
             Step::Read => rig.read(),
             Step::Write(_) => {
                 writes += 1;
-                rig.machine.wrote(Err(Failed), rig.now);
+                rig.machine.wrote(Err(LeaseError::Timeout), rig.now);
             }
             Step::Wait(until) => rig.now = until,
         }
@@ -298,7 +299,7 @@ fn a_write_that_is_answered_after_a_withdrawal_begins_no_term() {
     let Step::Write(lease) = rig.next(COMPETE) else { panic!("no renewal") };
     rig.machine.set_intent(Observe);
     rig.machine.set_intent(COMPETE_LAST);
-    rig.machine.wrote(rig.store.write(*lease), rig.now);
+    rig.machine.wrote(rig.store.write_lease(*lease), rig.now);
     assert_eq!(rig.machine.leads_until(), None);
 }
 

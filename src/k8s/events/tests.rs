@@ -9,7 +9,7 @@ use crate::k8s::fixtures::{peer, reply};
 fn warning(namespace: &str) -> Warning {
     let object =
         ObjectReference { namespace: Some(namespace.into()), uid: Some(namespace.into()), ..Default::default() };
-    Warning { object, reason: "Failed", message: "offline".into() }
+    Warning { volume: None, object, reason: "Failed", message: "offline".into() }
 }
 
 /// Records each batch of warnings a minute after the last. Returns each request's method and the `count` that it sends.

@@ -3,6 +3,7 @@ use std::collections::BTreeSet;
 use tokio::time::advance;
 
 use super::*;
+use crate::model::{Attachment, fixtures};
 
 const PUBLISH: &str = "/csi.v1.Controller/ControllerPublishVolume";
 const SECOND: Duration = Duration::from_secs(1);
@@ -26,17 +27,28 @@ fn calls_with_and_without_the_migrated_label_form_one_family() {
     assert_eq!(metrics.render().unwrap().matches("# TYPE csi_sidecar_operations_seconds ").count(), 1);
 }
 
-#[tokio::test(start_paused = true)]
-async fn the_oldest_pending_operation_ages_between_reports() {
+fn stuck_for(seconds: i64) -> Status {
+    let requested_at = jiff::Timestamp::now().as_second() - seconds;
+    let oldest = Attachment { requested_at, ..fixtures::attachment("v", "n") };
+    let failing_nodes = (0..9).map(|node| (node.to_string().into(), tokio::time::Instant::now())).collect();
+    Status { pending: [(0, None), (2, Some(oldest.into()))], failing_nodes, ..Status::default() }
+}
+
+#[test]
+fn what_is_stuck_is_named_within_bounds_and_only_while_it_is() {
     let metrics = Metrics::new();
-    let oldest =
-        |operation| value(&metrics, &format!(r#"csi_attacher_oldest_pending_seconds{{operation="{operation}"}}"#));
-    metrics.set_pending(Operation::Detach, 2, Some(5 * SECOND));
-    advance(10 * SECOND).await;
-    assert_eq!((oldest("attach"), oldest("detach")), (0.0, 15.0));
+    metrics.set_status(stuck_for(600));
+    assert!(value(&metrics, r#"csi_attacher_oldest_pending_seconds{operation="detach"}"#) >= 600.0);
     assert_eq!(value(&metrics, r#"csi_attacher_pending_operations{operation="detach"}"#), 2.0);
-    metrics.set_pending(Operation::Detach, 0, None);
-    assert_eq!(oldest("detach"), 0.0);
+    assert_eq!(
+        value(&metrics, r#"csi_attacher_oldest_pending_info{node_name="n",operation="detach",volume="v"}"#),
+        1.0
+    );
+    assert_eq!(metrics.render().unwrap().matches("node_name=").count(), 1 + 5);
+
+    metrics.set_status(Status::default());
+    assert_eq!(value(&metrics, r#"csi_attacher_oldest_pending_seconds{operation="detach"}"#), 0.0);
+    assert!(!metrics.render().unwrap().contains("node_name="));
 }
 
 #[tokio::test(start_paused = true)]
@@ -66,6 +78,9 @@ fn the_manual_lists_each_metric_with_its_type_and_labels() {
     let metrics = Metrics::new();
     metrics.observe_call("d", PUBLISH, "OK", Some(true), SECOND);
     metrics.set_leader(true);
+    metrics.set_driver_name("d");
+    metrics.set_blind("csinodes", false);
+    metrics.set_status(stuck_for(1));
     let exported: BTreeSet<_> = (metrics.gather().iter())
         .map(|family| {
             let labels: Vec<_> =

@@ -38,8 +38,9 @@ async fn health_routes_follow_the_process() {
     assert_eq!(get(address, "/healthz/leader-election").await, ok);
     assert_eq!(get(address, "/readyz").await, (503, "the CSI driver is not connected".to_owned()));
     health.set_driver_connected(true);
+    health.set_watches(Err("the caches are not synced".into()));
     assert_eq!(get(address, "/readyz").await, (503, "the caches are not synced".to_owned()));
-    health.set_caches_synced(true);
+    health.set_watches(Ok(()));
     assert_eq!(get(address, "/readyz?verbose").await, ok);
     health.set_election_check(|| Err("stuck".to_owned()));
     assert_eq!(get(address, "/healthz/leader-election").await, (500, "stuck".to_owned()));

@@ -54,7 +54,7 @@ fn detaching() {
         (|w| _ = w.attach("b"), "deletes 1"),
         (|w| { w.attach("b"); w.request_as("x", "data", "b"); }, "deletes 2"),
         (|w| { w.attach("b"); w.volume("data", "replaced") }, "deletes 1"),
-        (|w| w.attach("b").core.record = fixtures::claimed("other", "b").record, "deletes 0"),
+        (|w| w.attach("b").core.record = fixtures::intended("other", "b").record, "deletes 0"),
         (|w| { misnamed(w, "b"); w.use_on("b") }, "in use"),
         (|w| { w.attach("b"); w.remove::<Volume>("data") }, "deletes 1"),
         (|w| { w.attach("b"); w.remove::<Volume>("data"); w.use_on("b") }, "in use"),

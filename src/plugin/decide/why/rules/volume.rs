@@ -57,7 +57,7 @@ pub fn not_translatable(case: &Case) -> Outcome {
 pub fn resolved(case: &Case) -> Outcome {
     let spec = given(case.spec)?;
     let subject = case.volume_name.map_or("inline volume".into(), |name| format!("PersistentVolume {name}"));
-    let migrated = if spec.profile.migrated { ", translated from in-tree" } else { "" };
+    let migrated = if spec.profile.origin == crate::model::Origin::InTree { ", translated from in-tree" } else { "" };
     ok(format!("{subject}: handle {} of driver {}{migrated}", spec.handle, spec.profile.driver))
 }
 

@@ -1,0 +1,64 @@
+//! The disk to unpublish, which outlives its PersistentVolume.
+
+use std::sync::Arc;
+
+use super::{
+    action::{LockScope, VolumeLock},
+    view::View,
+};
+use crate::model::{Attachment, Origin, SecretRef, Secrets, Source, Spec, Text, Unpublish, Volume, disk};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Target {
+    pub handle: Text,
+    /// The name of the PersistentVolume, which may be gone or replaced.
+    pub volume: Option<Text>,
+    pub secret: Option<Arc<SecretRef>>,
+    scope: LockScope,
+    origin: Origin,
+}
+
+impl Target {
+    pub fn of_spec(spec: &Spec, volume: Option<&Text>) -> Self {
+        Self {
+            handle: spec.handle.clone(),
+            volume: volume.cloned(),
+            secret: spec.profile.publish_secret.clone(),
+            scope: LockScope::of(spec),
+            origin: spec.profile.origin,
+        }
+    }
+
+    /// What was published for `attachment`, given what has its PersistentVolume's name now.
+    pub fn of(attachment: &Attachment, volume: Option<&Volume>) -> Option<Self> {
+        let name = attachment.volume_name();
+        if let Source::Inline(spec) = &attachment.source {
+            return Some(Self::of_spec(spec, None));
+        }
+        let spec = volume.filter(|it| it.is_served_by(&attachment.attacher)).and_then(|it| it.spec.as_ref().ok());
+        let spec = spec.filter(|spec| attachment.name_fits(&spec.handle));
+        let Some(record) = attachment.record().filter(|record| attachment.name_fits(&record.handle)) else {
+            return spec.map(|spec| Self::of_spec(spec, name));
+        };
+        let handle = record.published_handle().clone();
+        Some(match spec.filter(|spec| disk::is_same_in_volume(&attachment.attacher, &spec.handle, &handle)) {
+            Some(spec) => Self { handle, ..Self::of_spec(spec, name) },
+            None => Self { handle, secret: record.secret.clone(), ..Self::unidentified(attachment) },
+        })
+    }
+
+    /// With an empty handle, so that it can only be reported.
+    pub fn unidentified(attachment: &Attachment) -> Self {
+        let volume = attachment.volume_name().cloned();
+        Self { handle: Text::default(), volume, secret: None, scope: LockScope::ThisNode, origin: Origin::Csi }
+    }
+
+    pub fn lock(&self, view: &View, node_id: &Text) -> VolumeLock {
+        VolumeLock { disk: view.disk(&self.handle), node_id: node_id.clone(), scope: self.scope }
+    }
+
+    pub fn unpublish(&self, node_id: &Text, secrets: Secrets) -> Unpublish {
+        let (handle, node_id) = (self.handle.clone(), node_id.clone());
+        Unpublish { handle, node_id, superseded: false, secrets, origin: self.origin }
+    }
+}
