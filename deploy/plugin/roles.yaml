@@ -44,3 +44,7 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [create, delete, patch]
+  # For forget.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [patch]

@@ -52,7 +52,7 @@ pub enum Command {
     List(List),
     /// Find what keeps a pod from its volumes, or a volume from moving
     Why(Why),
-    /// Sum up each driver: its leader, what is pending, its errors and its dead nodes
+    /// Sum up each driver: its leader, what is pending, its errors, dead nodes and orphans
     Status(Status),
     /// Attach a volume to a node, and print its publish context
     Attach(Attach),
@@ -62,6 +62,8 @@ pub enum Command {
     Wait(Wait),
     /// Have the attacher try a failed attach or detach again now
     Retry(Retry),
+    /// Drop the note of an orphan, once its disk is detached in the storage system
+    Forget(Pair),
     /// On the node: mount an attached volume, as the kubelet would
     Mount(Mount),
     /// On the node: undo a mount

@@ -49,6 +49,7 @@ async fn dispatch(Cli { connection, command }: Cli) -> Result<()> {
         Command::Detach(request) => commands::detach(&cluster.await?, &request).await,
         Command::Wait(request) => commands::wait(&cluster.await?, &request).await,
         Command::Retry(request) => commands::retry(&cluster.await?, &request).await,
+        Command::Forget(pair) => commands::forget(&cluster.await?, &pair).await,
         Command::Mount(request) => mount::mount(&cluster.await?, &request).await,
         Command::Unmount(request) => mount::unmount(cluster, &request).await,
         Command::Completion { shell } => completion::script(shell),

@@ -14,7 +14,7 @@ use futures::future::try_join_all;
 use http::StatusCode;
 pub use reads::Cluster;
 pub use watch::Watches;
-pub use writes::Write;
+pub use writes::{MAX_WRITE_ATTEMPTS, Write};
 
 use self::{client::ApiError, readable::Readable};
 use super::{

@@ -17,6 +17,9 @@ use crate::{
     },
 };
 
+/// How often a guarded write is tried while others keep changing the object.
+pub const MAX_WRITE_ATTEMPTS: usize = 10;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[must_use]
 pub enum Write {

@@ -69,7 +69,10 @@ fn is_chosen(row: &Row, flags: &List, namespace: Option<&str>) -> bool {
 
 /// The rows that are new, changed or gone. One that leaves the choice is shown once more, so a problem is seen to end.
 fn changes(before: &[Row], after: &[Row], is_chosen: impl Fn(&Row) -> bool) -> Vec<Row> {
-    let identity = |row: &Row| (row.node.clone(), row.driver.clone(), row.handle.clone().or(row.attachment.clone()));
+    let identity = |row: &Row| {
+        let orphan = row.orphan.as_ref().map(|orphan| orphan.node_id.clone());
+        (row.node.clone(), row.driver.clone(), row.handle.clone().or(row.attachment.clone()), orphan)
+    };
     let mut shown = BTreeMap::<_, Vec<_>>::new();
     before.iter().filter(|row| is_chosen(row)).for_each(|row| shown.entry(identity(row)).or_default().push(row));
     let is_changed = |row: &&Row| shown.get(&identity(row)).map_or_else(|| is_chosen(row), |old| !old.contains(row));

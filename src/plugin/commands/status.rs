@@ -8,7 +8,7 @@ use crate::plugin::{
     cluster::Cluster,
     decide::{
         age,
-        status::{self, DriverStatus, Example, LeaseState, Pending},
+        status::{self, DriverStatus, Example, LeaseState, Pending, VolumeOrphan},
     },
     snapshot::Kind,
     terminal::{self, plain},
@@ -45,6 +45,11 @@ fn lines(status: &DriverStatus) -> Vec<String> {
         let since = it.seconds.map(|seconds| format!(" for {}", age(seconds))).unwrap_or_default();
         format!("{} is {}{since} and holds {}", it.node, it.state, it.attachments)
     });
+    let orphans = status.orphans.first().map(|VolumeOrphan { volume, orphan }| {
+        let seconds = now().saturating_sub(orphan.time.as_second());
+        let oldest = Some(Example { volume: volume.clone(), node: orphan.node.clone(), seconds });
+        pending(&Pending { count: status.orphans.len(), oldest })
+    });
     let unless_none = |it: &Pending| Vec::from_iter((it.count > 0).then(|| pending(it)));
     let sections: [(_, Vec<_>); _] = [
         ("leader", vec![leader]),
@@ -53,6 +58,7 @@ fn lines(status: &DriverStatus) -> Vec<String> {
         ("detaching", unless_none(&status.detaching)),
         ("errors", errors.collect()),
         ("dead nodes", dead_nodes.collect()),
+        ("orphans", Vec::from_iter(orphans)),
         ("multi-attached", status.multi_attached.iter().map(ToString::to_string).collect()),
     ];
     let mut lines = vec![status.driver.to_string()];

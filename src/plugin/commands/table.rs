@@ -57,13 +57,14 @@ impl Table {
             Some((shown, more @ [_, ..])) if !self.wide => format!("{},+{}", shown.join(","), more.len()),
             _ => row.pods.join(","),
         };
+        let since = row.created.or(row.orphan.as_ref().map(|orphan| orphan.time.as_second()));
         let mut cells = vec![
             ("VOLUME", or_none(row.volume.as_deref().or(row.handle.as_deref()))),
             ("CLAIM", or_none(row.claim.as_deref())),
             ("PODS", or_none(Some(&pods))),
             ("NODE", row.node.to_string()),
             (STATE, row.state.name().into()),
-            ("AGE", or_none(row.created.map(|created| age(now.saturating_sub(created))).as_deref())),
+            ("AGE", or_none(since.map(|since| age(now.saturating_sub(since))).as_deref())),
         ];
         if self.wide {
             cells.extend([
@@ -89,9 +90,12 @@ impl Table {
 fn colour(state: State) -> Colour {
     match state {
         State::Attached | State::Gone => Colour::Green,
-        State::Failing | State::WantedButMissing | State::MultiAttached | State::NodeMissing | State::NodeNotReady => {
-            Colour::Red
-        }
+        State::Failing
+        | State::WantedButMissing
+        | State::MultiAttached
+        | State::Orphan
+        | State::NodeMissing
+        | State::NodeNotReady => Colour::Red,
         State::Attaching | State::Detaching | State::AttachedButUnwanted | State::StillMounted => Colour::Yellow,
     }
 }

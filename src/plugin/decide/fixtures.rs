@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    model::{self, Profile, Text, fixtures},
+    model::{self, Orphan, OrphanKind, OrphanNotes, Profile, Text, fixtures},
     plugin::{
         objects::*,
         snapshot::{Answer, Kind, Query, Snapshot, SnapshotItem, Stop},
@@ -72,6 +72,13 @@ impl World {
 
     pub fn list_on(&mut self, node: &str) {
         self.edit::<Node>(node).attached.insert(disk());
+    }
+
+    /// The only note on `data`.
+    pub fn orphan(&mut self, node: &str, kind: OrphanKind) -> &mut OrphanNotes {
+        let orphan = Orphan { node: node.into(), node_id: format!("id-{node}").into(), time: Default::default(), kind };
+        let notes = OrphanNotes { orphans: vec![orphan], truncated: false };
+        self.edit::<Volume>("data").core.notes.insert(Box::new(Ok(notes))).as_mut().as_mut().unwrap()
     }
 
     pub fn kill(&mut self, node: &str) {

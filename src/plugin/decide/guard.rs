@@ -1,11 +1,11 @@
-//! What `attach`, `detach`, `retry` and `mount` may do.
+//! What `attach`, `detach`, `retry`, `forget` and `mount` may do.
 //!
 //! Volumes are compared by handle, since two PersistentVolumes can name one disk. An attachment that is being deleted
 //! still holds its disk. What RBAC hides stops a guard, as any `?` on [`Snapshot`] does.
 
 use super::resolve;
 use crate::{
-    model::{AccessModes, Spec, Text},
+    model::{AccessModes, Meta, OrphanNotes, Spec, Text},
     plugin::{
         objects::{Attachment, CsiDriver, CsiNode, Disk, Node, Pod, Volume},
         snapshot::{Decided, Snapshot, Stop},
@@ -76,6 +76,15 @@ pub fn retry(snapshot: &Snapshot, volume: &str, node: Option<&Text>) -> Decided<
     }
     let is_pending = |it: &&Attachment| !it.is_usable() && !it.is_kept_by_others();
     Ok(own.into_iter().filter(is_pending).filter(|it| node.is_none_or(|node| it.core.node == *node)).cloned().collect())
+}
+
+/// The version of a PersistentVolume that has notes about `node`, and its notes without those.
+pub fn forget(snapshot: &Snapshot, volume: &str, node: &Text) -> Decided<Option<(Meta, OrphanNotes)>> {
+    let core = &csi_volume(snapshot, volume)?.0.core;
+    let Some(notes) = core.notes.as_deref() else { return Ok(None) };
+    let mut rest = notes.clone().map_err(|error| Stop::Impossible(format!("PersistentVolume {volume}: {error}")))?;
+    rest.orphans.retain(|orphan| orphan.node != *node);
+    Ok((rest.orphans.len() < core.orphans().len()).then(|| (core.meta.clone(), rest)))
 }
 
 #[derive(Debug)]

@@ -6,10 +6,10 @@ use serde::{Serialize, Serializer};
 
 use super::resolve;
 use crate::{
-    model::Text,
+    model::{Orphan, Text},
     plugin::{
         objects::{Attachment, Claim, CsiDriver, Disk, Node, Pod, Volume},
-        snapshot::{Decided, Snapshot},
+        snapshot::{Decided, Snapshot, Table},
     },
 };
 
@@ -32,6 +32,7 @@ pub struct Row {
     pub node_reports_in_use: bool,
     pub mounted_by_hand: Vec<String>,
     pub node_state: NodeState,
+    pub orphan: Option<Orphan>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -55,9 +56,16 @@ pub enum State {
     MultiAttached,
     NodeMissing,
     NodeNotReady,
+    Orphan,
     /// Of a row that a watch has shown and that is no more.
     #[default]
     Gone,
+}
+
+impl NodeState {
+    fn of(node: Option<&Node>) -> Self {
+        node.map_or(Self::Missing, |node| if node.outage.is_some() { Self::NotReady } else { Self::Ready })
+    }
 }
 
 impl State {
@@ -73,6 +81,7 @@ impl State {
             Self::MultiAttached => "multi-attached",
             Self::NodeMissing => "node missing",
             Self::NodeNotReady => "node not ready",
+            Self::Orphan => "orphan",
             Self::Gone => "gone",
         }
     }
@@ -165,17 +174,34 @@ pub fn all(snapshot: &Snapshot) -> Decided<Vec<Row>> {
                 node_reports_attached: reports(|node| &node.attached),
                 node_reports_in_use: reports(|node| &node.in_use),
                 mounted_by_hand: mark.targets.into_iter().collect(),
-                node_state: match nodes.get(node) {
-                    None => NodeState::Missing,
-                    Some(Node { outage: Some(_), .. }) => NodeState::NotReady,
-                    Some(_) => NodeState::Ready,
-                },
+                node_state: NodeState::of(nodes.get(node)),
+                orphan: None,
             };
             rows.push(Row { state: State::of(&row, attachment, &multi_attached), ..row });
         }
     }
+    rows.extend(volumes.values().flat_map(|volume| orphans(volume, nodes)));
     rows.sort_by(|a, b| (&a.node, &a.volume).cmp(&(&b.node, &b.volume)));
     Ok(rows)
+}
+
+fn orphans<'a>(volume: &'a Volume, nodes: &'a Table<Node>) -> impl Iterator<Item = Row> {
+    volume.core.orphans().iter().map(|orphan| {
+        let (disk, node) = (volume.disk(), nodes.get(&orphan.node));
+        Row {
+            volume: Some(volume.core.meta.name.clone()),
+            claim: volume.claim.as_ref().map(|claim| claim.key.clone()),
+            node: orphan.node.clone(),
+            state: State::Orphan,
+            node_reports_attached: node.zip(disk.as_ref()).is_some_and(|(node, disk)| node.attached.contains(disk)),
+            node_reports_in_use: node.zip(disk.as_ref()).is_some_and(|(node, disk)| node.in_use.contains(disk)),
+            driver: disk.as_ref().map(|disk| disk.driver.clone()).unwrap_or_default(),
+            handle: disk.map(|disk| disk.handle),
+            node_state: NodeState::of(node),
+            orphan: Some(orphan.clone()),
+            ..Row::default()
+        }
+    })
 }
 
 /// What scheduled, unfinished pods on controller-managed nodes need.

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::resolve::{self, Leader};
 use crate::{
-    model::Text,
+    model::{Orphan, Text},
     plugin::{
         objects::{Attachment, CsiDriver, Node, Volume},
         snapshot::{Decided, Snapshot, visible},
@@ -28,6 +28,15 @@ pub struct DriverStatus {
     pub dead_nodes: Vec<DeadNode>,
     /// Single-node volumes that are attached to several nodes.
     pub multi_attached: Vec<Text>,
+    /// The oldest first.
+    pub orphans: Vec<VolumeOrphan>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct VolumeOrphan {
+    pub volume: Text,
+    #[serde(flatten)]
+    pub orphan: Orphan,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -89,12 +98,22 @@ pub fn all(snapshot: &Snapshot, now: i64) -> Decided<Vec<DriverStatus>> {
     for attachment in snapshot.all::<Attachment>()?.values() {
         by_driver.entry(&attachment.core.attacher).or_default().push(attachment);
     }
+    let mut orphans = BTreeMap::<_, Vec<_>>::new();
+    for Volume { core, .. } in snapshot.all::<Volume>()?.values() {
+        for (spec, orphan) in core.spec.iter().flat_map(|spec| core.orphans().iter().map(move |it| (spec, it))) {
+            by_driver.entry(&spec.profile.driver).or_default();
+            let noted = VolumeOrphan { volume: core.meta.name.clone(), orphan: orphan.clone() };
+            orphans.entry(&spec.profile.driver).or_default().push(noted);
+        }
+    }
     // Before the costly part, which would be done again after each read.
     by_driver.keys().try_for_each(|driver| visible(resolve::lease(snapshot, driver)).map(drop))?;
     let multi_attached = resolve::multi_attached(snapshot)?;
-    let status = |(driver, attachments): (&Text, _)| {
-        let own = multi_attached.iter().filter(|(disk, _)| disk.driver == *driver).map(|(_, name)| name.clone());
-        Ok(DriverStatus { multi_attached: own.collect(), ..of_driver(snapshot, driver, attachments, now)? })
+    let status = |(driver, attachments)| {
+        let own = multi_attached.iter().filter(|(disk, _)| &disk.driver == driver).map(|(_, name)| name.clone());
+        let mut orphans = orphans.remove(driver).unwrap_or_default();
+        orphans.sort_by_key(|it| it.orphan.time);
+        Ok(DriverStatus { multi_attached: own.collect(), orphans, ..of_driver(snapshot, driver, attachments, now)? })
     };
     by_driver.into_iter().map(status).collect()
 }

@@ -20,7 +20,7 @@ pub use up::mount;
 
 use self::record::Record;
 use super::{
-    cluster::{Cluster, Write},
+    cluster::{Cluster, MAX_WRITE_ATTEMPTS, Write},
     exit::Refusal,
     mark::{self, Mark},
     objects::Attachment,
@@ -30,9 +30,6 @@ use crate::csi::Client;
 
 /// The API server may be the very thing that is down.
 const API_PATIENCE: Duration = Duration::from_secs(5);
-
-/// How often the mark is written while others keep changing the attachment.
-const MAX_MARK_ATTEMPTS: usize = 10;
 
 async fn connect(socket: &Path, driver: &str, timeout: Duration) -> Result<Client> {
     let client = Client::connect(socket, timeout).await.with_context(|| format!("cannot connect to {socket:?}"))?;
@@ -51,7 +48,7 @@ enum Marking {
 async fn set_mark(cluster: &Cluster, record: &Record, marking: Marking) -> Result<()> {
     let mounted = marking == Marking::Add;
     let Some(marked) = &record.attachment else { return Ok(()) };
-    for _ in 0..MAX_MARK_ATTEMPTS {
+    for _ in 0..MAX_WRITE_ATTEMPTS {
         let found = cluster.decide(|snapshot| Ok(snapshot.get::<Attachment>(&marked.name)?.cloned())).await?;
         let Some(attachment) = found.filter(|it| it.core.meta.uid == marked.uid && (it.is_usable() || !mounted)) else {
             ensure!(!mounted, Refusal(format!("VolumeAttachment {} is being deleted", marked.name)));

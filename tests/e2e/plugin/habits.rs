@@ -97,12 +97,7 @@ async fn a_busy_api_server_is_waited_for() -> Result<()> {
     let stage = Stage::new().await?;
     let proxy = stage.proxy()?;
     proxy.on_request(first(|_| true, Fault::Status(429)));
-    let config = json!({
-        "current-context": "it", "contexts": [{ "name": "it", "context": { "cluster": "it" } }],
-        "clusters": [{ "name": "it", "cluster": { "server": proxy.url() } }],
-    });
-    let config = stage.cluster.sandbox().write("config", config.to_string())?;
-    stage.run(&format!("retry @v --kubeconfig {}", config.display())).await?.ok();
+    stage.run(&format!("retry @v {}", stage.through(&proxy)?)).await?.ok();
     let requests = proxy.requests();
     assert_eq!(requests[0].uri, requests[1].uri);
     assert!((requests[1].at - requests[0].at).as_secs() >= 1, "Retry-After is ignored");

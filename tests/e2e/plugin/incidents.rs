@@ -222,6 +222,5 @@ async fn one_failure_is_found_from_every_side_and_retried_on_request() -> Result
     assert_contains(&stage.run("retry @v --node @b").await?.ok().out, "no attach or detach to retry");
     stage.run("retry @typo").await?.fails(FAILED, "not found");
     stage.run("retry @v").await?.ok();
-    assert!(attachment.annotation("external-attacher/retry").await?.is_some());
-    Ok(())
+    attachment.attached().await.map(drop)
 }

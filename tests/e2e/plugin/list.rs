@@ -85,7 +85,7 @@ async fn columns_filters_and_formats() -> Result<()> {
         "volume": "v", "claim": "default/v", "pods": ["default/web"], "node": "a", "state": "attached",
         "created": attachment.get().await?["metadata"]["creationTimestamp"], "lastError": null,
         "driver": stage.driver.name(), "handle": "v", "attachment": attachment.name(),
-        "nodeReportsAttached": false, "nodeReportsInUse": true, "mountedByHand": [], "nodeState": "Ready",
+        "nodeReportsAttached": false, "nodeReportsInUse": true, "mountedByHand": [], "nodeState": "Ready", "orphan": null,
     }] });
     assert_eq!(serde_json::from_str::<Value>(&list("--node @a -o=json").await?)?, promised);
     assert_eq!(serde_saphyr::from_str::<Value>(&list("--node=@a --output yaml").await?)?, promised);

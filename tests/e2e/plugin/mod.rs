@@ -6,6 +6,7 @@ mod incidents;
 mod list;
 mod machine;
 mod mounting;
+mod orphans;
 mod refusing_mounts;
 mod shipped;
 mod why;
@@ -16,7 +17,7 @@ use std::process::{Command, Output};
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use testbed::{Attacher, Cluster, Object, Scene, programs};
+use testbed::{Attacher, Cluster, Object, Proxy, Scene, programs};
 
 use crate::support::{QUICK_RETRY, assert_contains};
 
@@ -25,6 +26,7 @@ const FAILED: i32 = 1;
 const REFUSED: i32 = 3;
 const TIMED_OUT: i32 = 4;
 const WARNING: &str = "does not know of an attachment made by hand until it restarts";
+const ORPHANS: &str = "external-attacher/orphans";
 const MARK: &str = "external-attacher/mounted";
 
 /// A scene with the managed nodes `a` and `b`, and the volume `v` bound to its claim.
@@ -85,6 +87,13 @@ impl Stage {
         node.patch_status(json!({ "volumesAttached": [volume] })).await
     }
 
+    /// Notes on `v` that it may be mounted on these nodes.
+    async fn note_orphans(&self, nodes: &[&str]) -> Result<()> {
+        let note = |node: &&str| json!({ "node": self.name(node), "nodeID": node, "time": "2020-01-02T03:04:05Z", "kind": "MaybeMounted" });
+        let notes = json!({ "version": 1, "orphans": Vec::from_iter(nodes.iter().map(note)) });
+        self.pv.patch(json!({ "metadata": { "annotations": { ORPHANS: notes.to_string() } } })).await
+    }
+
     /// The Deployment `app`. No controller runs that would give it pods.
     async fn deployment(&self) -> Result<Object> {
         let (labels, containers) = (json!({ "app": "app" }), json!([{ "name": "app", "image": "app" }]));
@@ -108,6 +117,15 @@ impl Stage {
                 json!({ "apiVersion": "storage.k8s.io/v1", "kind": "CSIDriver", "metadata": metadata, "spec": spec }),
             )
             .await
+    }
+
+    /// The flag that goes through `proxy`, and so has an attacher's rights.
+    fn through(&self, proxy: &Proxy) -> Result<String> {
+        let config = json!({
+            "current-context": "it", "contexts": [{ "name": "it", "context": { "cluster": "it" } }],
+            "clusters": [{ "name": "it", "cluster": { "server": proxy.url() } }],
+        });
+        Ok(format!("--kubeconfig={}", self.cluster.sandbox().write("config", config.to_string())?.display()))
     }
 
     /// The flag that acts as a user who may do all that the plugin does, except with `hidden`.

@@ -30,7 +30,8 @@ async fn one_role_reads_everything_and_the_other_acts() -> Result<()> {
         }
         stage.run(&format!("wait --node @a --for detached --must-exist {user}")).await?.ok();
     }
-    for line in ["attach @v --node @a --no-wait", "retry @v", "detach @v --node @a --force"] {
+    stage.note_orphans(&["b"]).await?;
+    for line in ["forget @v --node @b", "attach @v --node @a --no-wait", "retry @v", "detach @v --node @a --force"] {
         stage.run(&format!("{line} {view}")).await?.fails(FAILED, "403 Forbidden");
         stage.run(&format!("{line} {edit}")).await?.ok();
     }
@@ -47,6 +48,7 @@ async fn every_command_for_troubleshooting_runs() -> Result<()> {
     let (pod, deployment) = (stage.pod("web", "v", "b").await?, stage.deployment().await?);
     let attachment =
         stage.attachment_with("v", "a", json!({ "metadata": { "finalizers": [stage.finalizer()] } })).await?;
+    stage.note_orphans(&["a"]).await?;
     let page = repository::read("docs/troubleshooting.md")?;
     let blocks: Vec<_> = page.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
     assert_eq!(page.matches("kubectl ").count(), blocks.concat().matches("kubectl ").count(), "one is outside a block");

@@ -26,6 +26,7 @@ const CASES: &[(&str, Edit, Rows)] = &[
     ("shared", |w| { w.attach("a"); w.attach("b"); w.profile().access_modes.read_write_many = true }, &[("a", Attached), ("b", AttachedButUnwanted)]),
     ("node deleted", |w| { w.attach("a"); w.remove::<Node>("a") }, &[("a", NodeMissing)]),
     ("node dead", |w| { w.attach("a"); w.kill("a") }, &[("a", NodeNotReady)]),
+    ("orphan", |w| _ = w.orphan("b", crate::model::OrphanKind::MaybeMounted), &[("a", WantedButMissing), ("b", State::Orphan)]),
     ("finished", |w| w.web().phase = "Succeeded".into(), &[]),
     ("stopped", |w| w.web().stopped = true, &[]),
     ("unscheduled", |w| w.web().node = None, &[]),

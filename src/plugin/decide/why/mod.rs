@@ -113,17 +113,19 @@ fn volume<'a>(case: Case<'a>, kind: SubjectKind, name: &str, summary: String) ->
     Ok((report(kind, name, summary, case, cases)?, pods))
 }
 
-/// A node, with the attachments and the entries of its status that no pod's report covers.
+/// A node, with its orphans, and the attachments and the entries of its status that no pod's report covers.
 fn node<'a>(blank: &Case<'a>, name: &'a Text) -> Decided<(Report, Vec<&'a Pod>)> {
     let snapshot = blank.snapshot;
     let (node, mut pods) = (snapshot.get::<Node>(name)?, snapshot.pods_on(name, None)?);
     pods.retain(|pod| !pod.is_finished() && pod.may_need_attachments());
     let attachments: Vec<_> = snapshot.all::<Attachment>()?.values().filter(|it| it.core.node == *name).collect();
-    if node.is_none() && attachments.is_empty() && pods.is_empty() {
+    let volumes = visible(snapshot.all::<Volume>())?.into_iter().flat_map(|all| all.values());
+    let orphaned: Vec<_> = volumes.filter(|it| it.core.orphans().iter().any(|orphan| orphan.node == *name)).collect();
+    if node.is_none() && attachments.is_empty() && pods.is_empty() && orphaned.is_empty() {
         return Err(Stop::Impossible(format!("node {name} is not found")));
     }
     if pods.len().max(attachments.len()) > resolve::MAX_SINGLE_READS {
-        visible(snapshot.all::<Claim>()).and(visible(snapshot.all::<Volume>()))?;
+        visible(snapshot.all::<Claim>())?;
     }
     let summary = format!("node {name}: {} attachments, {} pods with volumes", attachments.len(), pods.len());
     let mut at_node = blank.clone();
@@ -141,6 +143,7 @@ fn node<'a>(blank: &Case<'a>, name: &'a Text) -> Decided<(Report, Vec<&'a Pod>)>
             cases.push(case);
         }
     }
+    cases.extend(orphaned.into_iter().map(|volume| blank.clone().with_volume(volume)));
     Ok((report(SubjectKind::Node, name, summary, at_node, cases)?, pods))
 }
 

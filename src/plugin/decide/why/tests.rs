@@ -6,7 +6,7 @@ use super::{
     *,
 };
 use crate::{
-    model::{SecretRef, fixtures, names},
+    model::{OrphanKind, SecretRef, fixtures, names},
     plugin::decide::fixtures::{Edit, NOW, World, disk, error},
 };
 
@@ -137,6 +137,11 @@ const INCIDENTS: &[Incident] = &[
     (WEB, |w| _ = w.attach("b"), "HeldByOtherNode", "detach data --node b"),
     (WEB, |w| { w.attach("b"); w.hide::<Node>() }, "HeldByOtherNode", "mounted there is unknown"),
     (WEB, |w| w.list_on("b"), "HeldInNodeStatus", "node b: its volumesAttached"),
+    (WEB, |w| { w.orphan("b", OrphanKind::MaybeMounted); w.request("a").error = error("in use") }, "Orphaned", "forget data --node b"),
+    (WEB, |w| { w.orphan("b", OrphanKind::MaybeMounted); ready(w); run(w) }, "Orphaned", "node b as id-b (MaybeMounted, 16m ago)"),
+    (WEB, |w| { w.orphan("a", OrphanKind::MaybeMounted); w.request("a").error = error("no") }, "AttachFailed", "fails: no"),
+    (PV, |w| { no_pod(w); w.orphan("b", OrphanKind::NeverAttached); }, "Orphaned", "is detaching it"),
+    (NODE, |w| _ = w.orphan("b", OrphanKind::MaybeMounted), "Orphaned", "storage system"),
     (WEB, |w| limit(w, 1), "VolumeLimitReached", "1 of 1"),
     (WEB, |w| limit(w, 2), "AttachFailed", "retry data --node a"),
     (WEB, |w| w.profile().publish_secret = secret(), "SecretNotFound", "ns/login"),
@@ -196,6 +201,8 @@ const HARMLESS: &[((Of, &str), Edit, &str)] = &[
     (WEB, |w| { ready(w); run(w); w.hide::<Attachment>() }, FORBIDDEN),
     (WEB, |w| w.hide::<Claim>(), FORBIDDEN),
     (WEB, |w| { no_attach(w); w.edit::<Claim>("ns/data").deleting = Some(["kubernetes.io/pvc-protection".into()].into()) }, "ClaimTerminating"),
+    (WEB, |w| { w.orphan("b", OrphanKind::EarlierNodeID); ready(w); run(w) }, "Orphaned"),
+    (WEB, |w| { w.orphan("a", OrphanKind::MaybeMounted).truncated = true; ready(w); run(w) }, "OrphansUnknown"),
     (WEB, no_attach, "NoAttachmentNeeded"),
     (WEB, |w| w.web().phase = "Succeeded".into(), "PodFinished"),
     (PVC, |w| { no_pod(w); unbind(w, "WaitForFirstConsumer", "") }, "ClaimAwaitsPod"),

@@ -6,6 +6,7 @@ mod claim;
 mod holder;
 mod node;
 mod node_status;
+mod orphan;
 mod pod;
 mod volume;
 
@@ -53,6 +54,8 @@ pub const RULES: &[(&str, Rule)] = &[
     ("HeldByMount", holder::mount),
     ("HeldByOtherNode", holder::other),
     ("HeldInNodeStatus", holder::node_status),
+    ("Orphaned", orphan::noted),
+    ("OrphansUnknown", orphan::unknown),
     ("VolumeLimitReached", node::volume_limit),
     ("SecretNotFound", volume::secret_not_found),
     ("ForeignFinalizer", attachment::foreign_finalizer),

@@ -81,6 +81,8 @@ pub fn terminating(case: &Case) -> Outcome {
     let next = if !holders.is_empty() {
         message += &format!("; VolumeAttachment {} still names it", holders.join(" and "));
         "Leave its finalizers. The attacher lets it go once it is detached everywhere.".into()
+    } else if has(&names::finalizer("")) && !core.orphans().is_empty() {
+        "Leave its finalizers. The attacher keeps it while it tries to detach an orphan, for an hour at most.".into()
     } else if has(&names::finalizer("")) {
         format!("No attachment names it, so the attacher should let it go. {CHECK_ATTACHER}")
     } else if let Some(claim) = claim.as_ref().filter(|_| has("kubernetes.io/pv-protection")) {
