@@ -11,7 +11,7 @@ use kube::runtime::{
     watcher::Event,
 };
 
-use crate::model::{Attachment, Meta, Node, Object, Text, Volume};
+use crate::model::{Attachment, Continuity, Meta, Node, Object, Text, Volume};
 
 pub struct Reflector<T: Reflected> {
     writer: Writer<T>,
@@ -33,6 +33,7 @@ struct Reply<T> {
 pub struct Update<T> {
     pub before: Option<Arc<T>>,
     pub after: Option<Arc<T>>,
+    pub continuity: Continuity,
 }
 
 impl<T: Object> Update<T> {
@@ -73,9 +74,13 @@ impl<T: Reflected> Reflector<T> {
                 self.replies.values_mut().for_each(|reply| reply.overruled = true);
                 Vec::new()
             }
-            Event::InitApply(object) | Event::Apply(object) => Vec::from_iter(self.put(object)),
-            Event::Delete(object) => Vec::from_iter(self.remove(&object.meta().name)),
-            Event::InitDone => std::mem::take(&mut self.unlisted).iter().filter_map(|name| self.remove(name)).collect(),
+            Event::InitApply(object) => Vec::from_iter(self.put(object, Continuity::Gap)),
+            Event::Apply(object) => Vec::from_iter(self.put(object, Continuity::Unbroken)),
+            Event::Delete(object) => Vec::from_iter(self.remove(&object.meta().name, Continuity::Unbroken)),
+            Event::InitDone => std::mem::take(&mut self.unlisted)
+                .iter()
+                .filter_map(|name| self.remove(name, Continuity::Gap))
+                .collect(),
         }
     }
 
@@ -90,10 +95,10 @@ impl<T: Reflected> Reflector<T> {
         }
         let after = after.map(Arc::new);
         self.replies.insert(asked.name.clone(), Reply { object: after.clone(), overruled: false });
-        Some(Update { before: Some(before), after })
+        Some(Update { before: Some(before), after, continuity: Continuity::Gap })
     }
 
-    fn put(&mut self, object: T) -> Option<Update<T>> {
+    fn put(&mut self, object: T, continuity: Continuity) -> Option<Update<T>> {
         let name = object.meta().name.clone();
         self.unlisted.remove(&name);
         let (before, stored) = (self.get(&name), self.stored(&name));
@@ -107,14 +112,14 @@ impl<T: Reflected> Reflector<T> {
             self.writer.apply_watcher_event(&Event::Apply(object));
         }
         let after = self.get(&name);
-        (before != after).then_some(Update { before, after })
+        (before != after).then_some(Update { before, after, continuity })
     }
 
-    fn remove(&mut self, name: &str) -> Option<Update<T>> {
+    fn remove(&mut self, name: &str, continuity: Continuity) -> Option<Update<T>> {
         let before = self.get(name);
         self.replies.remove(name);
         self.writer.apply_watcher_event(&Event::Delete(T::clone(&*self.stored(name)?)));
-        before.is_some().then_some(Update { before, after: None })
+        before.is_some().then_some(Update { before, after: None, continuity })
     }
 
     fn stored(&self, name: &str) -> Option<Arc<T>> {

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     cache::{CacheEvent, Update},
-    model::{Attachment, DiskKey, Objects, Text, Volume},
+    model::{Attachment, Continuity, DiskKey, Objects, Text, Volume},
     reconcile::{self, Progress, orphan::Orphaned, volume::is_leaving},
 };
 
@@ -80,7 +80,7 @@ impl State {
         if let Some(before) = &update.before {
             let after = update.after.as_ref().filter(|_| deleted.is_none());
             if !before.is_released(&driver) && after.is_none_or(|after| after.is_released(&driver)) {
-                self.attachment_gone(after.unwrap_or(before));
+                self.attachment_gone(after.unwrap_or(before), update.continuity);
             }
             self.update_item(before, after);
             if after.is_none_or(|after| before.has_intent(&driver) && !after.has_intent(&driver)) {
@@ -100,10 +100,10 @@ impl State {
         }
     }
 
-    fn attachment_gone(&mut self, attachment: &Attachment) {
+    fn attachment_gone(&mut self, attachment: &Attachment, continuity: Continuity) {
         let (unknown, item) = (Progress::default(), self.term.items.get(&Key::Attachment(attachment.meta.uid.clone())));
         let progress = item.map_or(&unknown, |item| &item.progress);
-        for orphan in self.orphans.attachment_gone(&self.cluster.view(), attachment, progress) {
+        for orphan in self.orphans.attachment_gone(&self.cluster.view(), attachment, progress, continuity) {
             self.orphan_found(&orphan);
         }
     }
@@ -137,7 +137,7 @@ impl State {
             let dropped = self.orphans.volume_gone(&self.cluster.view(), volume);
             dropped.iter().filter(|_| self.term.role != Role::Standby).for_each(|it| self.reporter.orphan_dropped(it));
             for key in self.term.waiters.of(Topic::Volume(volume.meta.name.clone())) {
-                self.term.items.entry(key.clone()).and_modify(|item| item.progress.forget_volume());
+                self.term.items.entry(key.clone()).and_modify(|item| item.progress.forget_volume(&volume.meta.uid));
             }
         }
         let Some(volume) = update.after.as_ref().filter(|_| self.term.role != Role::Standby) else { return };

@@ -24,7 +24,7 @@ impl State {
             self.wake_all(Topic::Volume(name.clone()));
         }
         match (request, outcome) {
-            // The reply has updated the cache, and the handlers have added the key again if more is due.
+            // The reply updates the cache, and the handlers add the key again if more is due.
             (Request::PatchVolume(meta, _), Outcome::Volume(now)) if now.as_ref().is_none_or(|it| it.meta != *meta) => {
                 Next::Forget
             }

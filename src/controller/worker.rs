@@ -48,8 +48,7 @@ impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
 
     pub async fn sync_volume(&self, name: &Text) -> Next {
         let Some(request) = self.state.borrow_mut().reconcile_volume(name) else { return Next::Forget };
-        let outcome = self.send(&request).await;
-        self.state.borrow_mut().volume_written(name, &request, &outcome)
+        self.send(&request, |state, outcome| state.volume_written(name, &request, outcome)).await
     }
 
     async fn send_admitted(&self, key: &Key, first: &Request, second: Option<&Request>) -> ControlFlow<Next> {
@@ -58,15 +57,14 @@ impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
         let perform = async |request: Option<&Request>| {
             let request = request?;
             self.state.borrow_mut().sending(key, request);
-            let outcome = self.send(request).await;
-            self.state.borrow_mut().record(key, attachment.as_deref(), request, &outcome)
+            self.send(request, |state, outcome| state.record(key, attachment.as_deref(), request, outcome)).await
         };
         let (first, second) = join(perform(Some(first)), perform(second)).instrument(span).await;
         first.max(second).map_or(ControlFlow::Continue(()), |retry| ControlFlow::Break(Next::Requeue(retry)))
     }
 
-    /// Sends one request, and lays its reply over the cache.
-    async fn send(&self, request: &Request) -> Outcome {
+    /// Sends one request, has `record` take in its outcome, and lays its reply over the cache.
+    async fn send<T>(&self, request: &Request, record: impl FnOnce(&mut State, &Outcome) -> T) -> T {
         let asked = {
             let cache = &self.state.borrow().cluster.cache;
             match request {
@@ -81,14 +79,15 @@ impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
             if error.is_transient() { Outcome::Unanswered(reason) } else { Outcome::Rejected(reason) }
         });
         let state = &mut *self.state.borrow_mut();
-        let event = asked.and_then(|asked| match &outcome {
-            Outcome::Patched(patched) => state.cluster.cache.apply_attachment_reply(&asked, Some(patched.clone())),
-            Outcome::Attachment(current) => state.cluster.cache.apply_attachment_reply(&asked, current.clone()),
-            Outcome::Volume(current) => state.cluster.cache.apply_volume_reply(&asked, current.clone()),
+        let result = record(state, &outcome);
+        let event = asked.and_then(|asked| match outcome {
+            Outcome::Patched(patched) => state.cluster.cache.apply_attachment_reply(&asked, Some(patched)),
+            Outcome::Attachment(current) => state.cluster.cache.apply_attachment_reply(&asked, current),
+            Outcome::Volume(current) => state.cluster.cache.apply_volume_reply(&asked, current),
             _ => None,
         });
         event.into_iter().for_each(|event| state.handle(event));
-        outcome
+        result
     }
 
     async fn try_send(&self, request: &Request) -> Result<Outcome, ApiError> {

@@ -102,6 +102,13 @@ impl Object for Node {
     }
 }
 
+/// Whether an object may have had versions between the last that we saw and what we learn of it now.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Continuity {
+    Unbroken,
+    Gap,
+}
+
 /// The cached objects. Any of them may be old.
 pub trait Objects {
     fn volume(&self, name: &str) -> Option<Arc<Volume>>;

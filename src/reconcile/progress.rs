@@ -46,6 +46,8 @@ pub(super) enum History {
     NeverPublished,
     /// The disk may be published, but the status has never said attached.
     NeverAttached,
+    /// The same, but for our write of `attached: true`, which is in flight.
+    Attaching,
     MaybeMounted,
 }
 
@@ -131,9 +133,11 @@ impl Progress {
         self.attempt.evidence.secret = None;
     }
 
-    /// The PersistentVolume that was read has since gone.
-    pub fn forget_volume(&mut self) {
-        (self.attempt.volume, self.attempt.evidence.volume) = (None, None);
+    /// The PersistentVolume with this UID is gone, whatever we have read.
+    pub fn forget_volume(&mut self, uid: &str) {
+        if self.attempt.volume.take_if(|read| *read.meta.uid == *uid).is_some() {
+            self.attempt.evidence.volume = None;
+        }
     }
 
     /// Takes in the version of the attachment that the next action will be decided on.
@@ -155,7 +159,7 @@ impl Progress {
     pub fn count_as_published(&mut self) {
         self.history = match self.history {
             History::NeverPublished | History::NeverAttached => History::NeverAttached,
-            History::Unknown | History::MaybeMounted => History::MaybeMounted,
+            History::Unknown | History::Attaching | History::MaybeMounted => History::MaybeMounted,
         };
     }
 
@@ -168,7 +172,9 @@ impl Progress {
             }
             // While there was no intent, another attachment's detach may have undone the publish.
             Request::PatchAttachment(_, Change::PublishIntent { .. }) => self.published = None,
-            Request::PatchAttachment(_, Change::Attached(_)) => self.history = History::MaybeMounted,
+            Request::PatchAttachment(_, Change::Attached(_)) if self.history == History::NeverAttached => {
+                self.history = History::Attaching
+            }
             Request::PatchAttachment(_, Change::RemoveFinalizer) => self.released = true,
             _ => {}
         }
@@ -181,6 +187,10 @@ impl Progress {
 
     /// Takes in how `request` ended, and says whether that ends the attempt.
     pub fn record(&mut self, operation: Operation, request: &Request, outcome: &Outcome) -> Option<Retry> {
+        if self.history == History::Attaching {
+            let is_refused = matches!(outcome, Outcome::Attachment(_) | Outcome::Rejected(_));
+            self.history = if is_refused { History::NeverAttached } else { History::MaybeMounted };
+        }
         let evidence = &mut self.attempt.evidence;
         match (request, outcome) {
             (_, Outcome::Unanswered(_)) if !self.unanswered => return Some(Retry::Soon),

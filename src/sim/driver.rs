@@ -22,6 +22,12 @@ pub struct Socket {
     pub lost: CancellationToken,
 }
 
+impl Drop for Socket {
+    fn drop(&mut self) {
+        self.lost.cancel();
+    }
+}
+
 fn local(code: Code) -> CallError {
     CallError { code, description: "no answer".into(), from_driver: false }
 }
@@ -34,23 +40,34 @@ impl Socket {
         node_id: &Text,
         secrets: &Secrets,
     ) -> Result<(), CallError> {
-        let Port { world, process } = &self.port;
-        // The process may be paused between its decision and its write to the socket.
-        sleep(Duration::from_millis(1)).await;
-        if process.fence.borrow().as_ref().is_some_and(|holds| !holds()) {
-            world.reach("the fence stops a call");
-            self.lost.cancel();
-        }
-        if self.is_lost() {
-            return Err(local(Code::Unavailable));
-        }
-        let (pair, pod, at) = (pair(handle, node_id), process.pod, world.elapsed());
-        let call = Call { operation, handle: handle.clone(), pair, pod, at };
-        let _in_flight = world.judge.borrow_mut().call_began(world, process, &call, secrets);
-        let answer = begin(world, &call, process.is_go);
-        world.log(|| {
-            format!("{pod} calls to {} {:?}: {:?} after {:?}", operation.verb(), call.pair, answer.code, answer.after)
+        let (port, lost, sent_secrets) = (self.port.clone(), self.lost.clone(), secrets.clone());
+        let (handle, pair, world) = (handle.clone(), pair(handle, node_id), &self.port.world);
+        // As with gRPC, another task writes to the socket, and the process may be paused before it does.
+        let sent = spawn_local(async move {
+            let Port { world, process } = &port;
+            sleep(Duration::from_millis(1)).await;
+            process.resumed().await;
+            if process.fence.borrow().as_ref().is_some_and(|holds| !holds()) {
+                world.reach("the fence stops a call");
+                lost.cancel();
+            }
+            (!lost.is_cancelled()).then_some(())?;
+            let call = Call { operation, handle, pair, pod: process.pod, at: world.elapsed() };
+            let in_flight = world.judge.borrow_mut().call_began(world, process, &call, &sent_secrets);
+            let answer = begin(world, &call, process.is_go);
+            world.log(|| {
+                format!(
+                    "{} calls to {} {:?}: {:?} after {:?}",
+                    call.pod,
+                    operation.verb(),
+                    call.pair,
+                    answer.code,
+                    answer.after
+                )
+            });
+            Some((call, answer, in_flight))
         });
+        let (call, answer, _in_flight) = sent.await.unwrap().ok_or(local(Code::Unavailable))?;
         match self.lost.run_until_cancelled(timeout(world.config.timeout, sleep(answer.after + latency()))).await {
             None => Err(local(Code::Unavailable)),
             Some(Err(_)) => Err(local(Code::DeadlineExceeded)),

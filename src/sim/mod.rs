@@ -15,12 +15,12 @@ mod tests;
 mod user;
 mod world;
 
-use std::{cell::RefCell, future::poll_fn, ops::Deref, pin::pin, rc::Rc, task::Poll, time::Duration};
+use std::{cell::RefCell, future::poll_fn, ops::Deref, pin::pin, rc::Rc, task::ready, time::Duration};
 
 use jiff::SignedDuration;
 use tokio::{
     task::{LocalSet, spawn_local},
-    time::{Instant, sleep, sleep_until},
+    time::{Instant, sleep},
 };
 
 pub use self::store::Store;
@@ -100,9 +100,9 @@ impl Sim {
             let Port { world, process } = &port;
             let (mut life, mut resumed) = (pin!(live(&port, skew)), None);
             let unless_paused = poll_fn(|cx| {
-                resumed = process.paused_until.take().map(|until| Box::pin(sleep_until(until))).or(resumed.take());
-                if resumed.as_mut().is_some_and(|resumed| resumed.as_mut().poll(cx).is_pending()) {
-                    return Poll::Pending;
+                if process.paused_until.get().is_some() {
+                    ready!(resumed.get_or_insert_with(|| Box::pin(process.resumed())).as_mut().poll(cx));
+                    (resumed, _) = (None, process.paused_until.take());
                 }
                 life.as_mut().poll(cx)
             });

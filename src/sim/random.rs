@@ -262,7 +262,7 @@ impl Storm {
             Some(Trouble::Pause) if !process.is_go => {
                 // Often just as it sets out to call the driver.
                 sim.create(sim.attachment(disk, node));
-                sleep(a_while(SECOND / 80)).await;
+                sleep(Duration::from_millis(fastrand::u64(3..9))).await;
                 process.paused_until.set(Some(Instant::now() + Duration::from_secs(fastrand::u64(..40))));
             }
             Some(_) => {}

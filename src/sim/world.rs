@@ -8,7 +8,10 @@ use std::{
 };
 
 use jiff::Timestamp;
-use tokio::{sync::Notify, time::Instant};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep_until},
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{guarantees::Judge, store::Store};
@@ -126,6 +129,12 @@ pub enum WatchFault {
 }
 
 impl Process {
+    pub async fn resumed(&self) {
+        while let Some(until) = self.paused_until.get().filter(|until| *until > Instant::now()) {
+            sleep_until(until).await;
+        }
+    }
+
     pub fn leads(&self) -> bool {
         !self.killed.is_cancelled() && self.fence.borrow().as_ref().is_some_and(|holds| holds())
     }

@@ -7,7 +7,7 @@ use std::{
 
 use super::unwitnessed::Unwitnessed;
 use crate::{
-    model::{Attachment, DiskKey, Orphan, OrphanKind, OrphanNotes, Spec, Text, Volume, VolumeChange, disk},
+    model::{Attachment, Continuity, DiskKey, Orphan, OrphanKind, OrphanNotes, Spec, Text, Volume, VolumeChange, disk},
     reconcile::{
         action::{Action, Request, Step},
         progress::{History, Progress},
@@ -67,7 +67,13 @@ impl Orphans {
     }
 
     /// Takes in that `attachment` is gone, or can no longer be detached. Returns the orphans that it leaves.
-    pub fn attachment_gone(&mut self, view: &View, attachment: &Attachment, progress: &Progress) -> Vec<Orphaned> {
+    pub fn attachment_gone(
+        &mut self,
+        view: &View,
+        attachment: &Attachment,
+        progress: &Progress,
+        continuity: Continuity,
+    ) -> Vec<Orphaned> {
         if !view.driver.can.publish || progress.released {
             return Vec::new();
         }
@@ -78,6 +84,9 @@ impl Orphans {
         let kind = match progress.history {
             History::NeverPublished => return Vec::new(),
             History::NeverAttached if !attachment.attached => OrphanKind::NeverAttached,
+            History::Attaching if !attachment.attached && continuity == Continuity::Unbroken => {
+                OrphanKind::NeverAttached
+            }
             // Until the term's list, a clean detach by the last leader looks like a forced deletion.
             History::Unknown if !view.knowledge.attachments_listed => {
                 node_ids.filter(|_| attachment.attached).for_each(|id| self.unwitnessed.insert(disk, id));

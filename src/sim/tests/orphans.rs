@@ -45,9 +45,38 @@ fn a_stopping_leader_notes_what_goes_while_its_calls_drain() {
         sim.set_watch_fault(&leader, 0, WatchFault::Stalled);
         sim.force_away(&name);
         sim.until(|| leader.killed.is_cancelled()).await;
-        // Its write of `attached: true` is what finds the attachment gone.
-        assert_eq!(sim.notes("v"), [MaybeMounted]);
+        assert_eq!(sim.notes("v"), [NeverAttached]);
     });
+}
+
+#[test]
+fn a_deletion_that_races_the_status_write_is_undone_only_if_that_write_provably_failed() {
+    let cases = [
+        (Fault::LateRequest(2 * SECOND), WatchFault::None, true),
+        (Fault::LateRequest(2 * SECOND), WatchFault::Stalled, true),
+        (Fault::LateReply(2 * SECOND), WatchFault::None, false),
+        (Fault::LateReply(2 * SECOND), WatchFault::Compacted, false),
+        (Fault::LateReply(MINUTE), WatchFault::Stalled, false),
+    ];
+    for (write, watch, is_undone) in cases {
+        scenario("", async |sim| {
+            let leader = sim.start("a");
+            sim.fail_request("patch attached", write);
+            sim.answer(Operation::Attach, Answer::ok(500));
+            let name = sim.attach("v", "n");
+            sim.pass(MOMENT).await;
+            (watch != WatchFault::None).then(|| sim.set_watch_fault(&leader, 0, WatchFault::Stalled));
+            sim.pass(SECOND).await;
+            sim.force_away(&name);
+            sim.set_watch_fault(&leader, 0, watch);
+            sim.pass(MINUTE).await;
+            assert_eq!(
+                (sim.published().is_empty(), sim.notes("v").is_empty()),
+                (is_undone, is_undone),
+                "{write:?} {watch:?}"
+            );
+        });
+    }
 }
 
 #[test]

@@ -36,7 +36,7 @@ fn no_history_breaks_a_guarantee() {
     let (next, reached, failed) = (AtomicU64::new(first), Mutex::new(BTreeMap::new()), Mutex::new(Vec::new()));
     let run_seeds = || {
         let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        for seed in seeds.take_while(|seed| *seed < end && failed.lock().unwrap().len() < 5) {
+        for seed in seeds.take_while(|seed| *seed < end && failed.lock().unwrap().is_empty()) {
             let counts = catch_unwind(|| {
                 let world = random::run(seed, false);
                 world.judge.borrow().violation.is_none().then(|| world.counts.take())
