@@ -84,8 +84,14 @@ struct Ticket {
 enum Stage {
     Waiting,
     Preparing,
+    /// Preparing, but so slowly that it leaves its place to the next.
+    Stalled,
     Ready,
-    Calling { class: Class, slot: Slot, since: Instant },
+    Calling {
+        class: Class,
+        slot: Slot,
+        since: Instant,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -98,6 +104,7 @@ enum Slot {
 struct FlowState {
     waiting: BTreeMap<u64, Key>,
     preparing: usize,
+    stalled: usize,
     ready: BTreeMap<u64, Key>,
     calls: u32,
     last_served: u64,
@@ -144,14 +151,21 @@ impl Admission {
             self.set_stage(key, None, Some(Stage::Waiting));
         }
         let stage = match (self.stage(key), need) {
-            (Some(Stage::Preparing), Need::Slot) => Some(Stage::Ready),
+            (Some(Stage::Preparing | Stage::Stalled), Need::Slot) => Some(Stage::Ready),
             (Some(Stage::Ready), Need::Preparation | Need::Secret) => Some(Stage::Preparing),
             (Some(Stage::Calling { .. }), Need::Preparation) => Some(Stage::Preparing),
             (stage, _) => stage,
         };
         self.set_stage(key, self.stage(key), stage);
         self.fill_slots(now);
-        self.has_slot(key) || self.stage(key) == Some(Stage::Preparing) && need != Need::Slot
+        self.has_slot(key) || matches!(self.stage(key), Some(Stage::Preparing | Stage::Stalled))
+    }
+
+    /// Keeps a request of `key` that hangs, as in a webhook, from holding up its node.
+    pub fn stalled(&mut self, key: &Key) {
+        if self.stage(key) == Some(Stage::Preparing) {
+            self.set_stage(key, Some(Stage::Preparing), Some(Stage::Stalled));
+        }
     }
 
     pub fn has_slot(&self, key: &Key) -> bool {
@@ -260,6 +274,7 @@ impl Admission {
             match from {
                 Some(Stage::Waiting) => _ = state.waiting.remove(&number),
                 Some(Stage::Preparing) => state.preparing -= 1,
+                Some(Stage::Stalled) => state.stalled -= 1,
                 Some(Stage::Ready) => _ = state.ready.remove(&number),
                 Some(Stage::Calling { .. }) => state.calls -= 1,
                 None => {}
@@ -267,6 +282,7 @@ impl Admission {
             match to {
                 Some(Stage::Waiting) => _ = state.waiting.insert(number, key.clone()),
                 Some(Stage::Preparing) => state.preparing += 1,
+                Some(Stage::Stalled) => state.stalled += 1,
                 Some(Stage::Ready) => _ = state.ready.insert(number, key.clone()),
                 Some(Stage::Calling { .. }) => state.calls += 1,
                 None => {}
@@ -311,7 +327,7 @@ impl Admission {
     }
 
     fn put_flow(&mut self, flow: Flow, state: FlowState) {
-        if state.preparing == 0 && state.ready.is_empty() && state.calls == 0 {
+        if state.preparing + state.stalled == 0 && state.ready.is_empty() && state.calls == 0 {
             return;
         }
         let class = &mut self.classes[self.class_of(&flow) as usize];

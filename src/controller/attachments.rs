@@ -24,7 +24,7 @@ const GO_ON: Step = ControlFlow::Continue(());
 
 impl State {
     /// Asks the pure [`reconcile`] what to do about `key`.
-    pub fn reconcile(&mut self, key: &Key) -> Action {
+    pub fn reconcile_key(&mut self, key: &Key) -> Action {
         let Some(item) = self.term.items.get_mut(key) else { return Action::Done };
         let (view, progress) = (self.cluster.view(), &mut item.progress);
         if self.term.admission.has_slot(key) && item.secret_read_at.is_some_and(|at| at.elapsed() > SECRET_SHELF_LIFE) {
@@ -35,7 +35,7 @@ impl State {
             (Key::Attachment(_), None) => Action::Done,
             (Key::Attachment(_), Some(attachment)) => {
                 progress.look_at(&view, attachment);
-                reconcile::attachment(&view, &self.orphans, attachment, progress)
+                reconcile::reconcile(&view, &self.orphans, attachment, progress)
             }
         };
         // Whatever has woken the key is taken into account now, unless this only reports an earlier failure.
@@ -91,11 +91,11 @@ impl State {
 
     /// Lets `request` go, with the attachment that it is for, or has the key wait for its turn.
     pub fn admit(&mut self, key: &Key, request: &Request) -> Step<Option<Arc<Attachment>>> {
+        if self.term.role == Role::Draining && !request.stores_result() {
+            self.wait(key)?;
+        }
         let Some(item) = self.term.items.get(key) else { return ControlFlow::Break(Next::Forget) };
         let (attachment, now) = (item.attachment.clone(), Instant::now());
-        if self.term.role == Role::Draining && !request.stores_result() {
-            return self.wait(key).map_continue(|()| None);
-        }
         let admitted = if let Some(lock) = item.progress.lock().filter(|_| !request.stores_result()) {
             let class = match attachment.as_ref().map(|attachment| attachment.operation()) {
                 Some(Operation::Attach) if item.progress.is_repair() => Class::Repair,
@@ -121,6 +121,11 @@ impl State {
             self.attachment_queue.acknowledge(key);
         }
         ControlFlow::Continue(attachment)
+    }
+
+    pub fn stalled(&mut self, key: &Key) {
+        self.term.admission.stalled(key);
+        self.resume(Vec::new());
     }
 
     pub fn sending(&mut self, key: &Key, request: &Request) {

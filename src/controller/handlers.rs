@@ -83,20 +83,29 @@ impl State {
                 self.attachment_gone(after.unwrap_or(before), update.continuity);
             }
             self.update_item(before, after);
-            if after.is_none_or(|after| before.has_intent(&driver) && !after.has_intent(&driver)) {
-                self.disk_of(before).inspect(|disk| self.wake_all(Topic::DiskFreed(*disk)));
+            if after.is_none_or(|after| before.has_intent(&driver) && !after.has_intent(&driver))
+                && let Some(disk) = self.disk_of(before)
+            {
+                self.wake_all(Topic::DiskFreed(disk));
+                self.wake_all(Topic::NodeFreed(disk, before.node.clone()));
             }
         }
         if let Some(volume) = deleted.and_then(|deleted| deleted.volume_name()) {
             self.enqueue_volume(volume);
         }
-        let Some(attachment) = update.after.as_ref().filter(|_| self.term.role != Role::Standby) else { return };
+        let Some(attachment) = &update.after else { return };
         if reconcile::is_pending(attachment, &driver) {
-            self.begin(attachment, Progress::default());
-        } else if let Some(disk) = self.disk_of(attachment).filter(|_| attachment.attached) {
-            // It may be the successor of an orphan.
-            let orphans = attachment.node_ids().filter_map(|id| self.orphans.find(&self.cluster.view(), disk, id));
-            orphans.collect::<Vec<_>>().iter().for_each(|orphan| self.enqueue_orphan(orphan));
+            return self.begin(attachment, Progress::default());
+        }
+        // It may be the successor of an orphan.
+        let Some(disk) = self.disk_of(attachment).filter(|_| !attachment.meta.deleting) else { return };
+        for node_id in attachment.node_ids() {
+            if self.term.role == Role::Standby {
+                self.orphans.discard_unsaved(disk, node_id);
+            } else if let Some(orphan) = self.orphans.find(&self.cluster.view(), disk, node_id) {
+                self.enqueue_orphan(&orphan);
+                self.attachment_queue.add(&Key::Orphan(disk, node_id.clone()));
+            }
         }
     }
 
@@ -157,9 +166,9 @@ impl State {
         let key = Key::Orphan(disk, note.node_id.clone());
         if !self.term.items.contains_key(&key) {
             self.term.items.insert(key.clone(), Box::default());
-            self.term.waiters.subscribe(&key, Topic::DiskFreed(disk));
+            self.term.waiters.subscribe(&key, Topic::NodeFreed(disk, note.node.clone()));
             self.attachment_queue.add(&key);
-        } else if !note.kind.is_undone() || self.orphans.find(&self.cluster.view(), disk, &note.node_id).is_none() {
+        } else if self.orphans.find(&self.cluster.view(), disk, &note.node_id).is_none() {
             self.attachment_queue.add(&key);
         }
         target.volume.as_ref().inspect(|volume| self.enqueue_volume(volume));
@@ -173,7 +182,7 @@ impl State {
         }
     }
 
-    pub fn disk_of(&self, attachment: &Attachment) -> Option<DiskKey> {
+    fn disk_of(&self, attachment: &Attachment) -> Option<DiskKey> {
         let volume = attachment.volume_name().and_then(|name| self.cluster.cache.volume(name));
         attachment.handle(volume.as_deref()).map(|handle| DiskKey::of(&attachment.attacher, handle))
     }

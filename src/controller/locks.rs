@@ -8,9 +8,6 @@ use crate::{
     reconcile::{LockScope, VolumeLock},
 };
 
-/// A node ID, or `None` for all nodes.
-type Scope = Option<Text>;
-
 #[derive(Default)]
 pub struct VolumeLocks {
     disks: BTreeMap<DiskKey, Disk>,
@@ -20,8 +17,9 @@ pub struct VolumeLocks {
 
 #[derive(Default)]
 struct Disk {
-    held: BTreeSet<Scope>,
-    waiting: VecDeque<(Key, Scope)>,
+    locked_nodes: BTreeSet<Text>,
+    is_locked_for_all: bool,
+    waiting: VecDeque<(Key, VolumeLock)>,
 }
 
 impl VolumeLocks {
@@ -32,7 +30,7 @@ impl VolumeLocks {
         }
         let mut granted = self.release(key);
         self.requests.insert(key.clone(), lock.clone());
-        self.disks.entry(lock.disk).or_default().waiting.push_back((key.clone(), scope(lock)));
+        self.disks.entry(lock.disk).or_default().waiting.push_back((key.clone(), lock.clone()));
         granted.extend(self.grant(lock.disk));
         granted
     }
@@ -48,35 +46,32 @@ impl VolumeLocks {
         if let Some(disk) = self.disks.get_mut(&lock.disk) {
             match disk.waiting.iter().position(|(waiting, _)| waiting == key) {
                 Some(at) => _ = disk.waiting.remove(at),
-                None => _ = disk.held.remove(&scope(&lock)),
+                None => {
+                    disk.locked_nodes.remove(&lock.node_id);
+                    disk.is_locked_for_all &= lock.scope != LockScope::AllNodes;
+                }
             }
         }
         self.grant(lock.disk)
     }
 
-    fn grant(&mut self, key: DiskKey) -> Vec<Key> {
-        let Some(Disk { held, waiting }) = self.disks.get_mut(&key) else { return Vec::new() };
-        let (mut granted, mut at) = (Vec::new(), 0);
-        while let Some((_, scope)) = waiting.get(at).filter(|_| !held.contains(&None)) {
-            if held.is_empty() || scope.is_some() && !held.contains(scope) {
-                held.insert(scope.clone());
-                granted.extend(waiting.remove(at).map(|(key, _)| key));
-            } else if scope.is_none() {
-                // Nobody overtakes one who waits for all nodes, or it might wait for ever.
-                break;
-            } else {
-                at += 1;
-            }
-        }
-        if held.is_empty() {
-            self.disks.remove(&key);
+    fn grant(&mut self, disk: DiskKey) -> Vec<Key> {
+        let Some(Disk { locked_nodes, is_locked_for_all, waiting }) = self.disks.get_mut(&disk) else {
+            return Vec::new();
+        };
+        let mut granted = Vec::new();
+        waiting.retain(|(key, lock)| {
+            let is_for_all = lock.scope == LockScope::AllNodes;
+            let is_granted = !(is_for_all && *is_locked_for_all) && locked_nodes.insert(lock.node_id.clone());
+            *is_locked_for_all |= is_granted && is_for_all;
+            granted.extend(is_granted.then(|| key.clone()));
+            !is_granted
+        });
+        if locked_nodes.is_empty() {
+            self.disks.remove(&disk);
         }
         granted
     }
-}
-
-fn scope(lock: &VolumeLock) -> Scope {
-    (lock.scope == LockScope::ThisNode).then(|| lock.node_id.clone())
 }
 
 #[cfg(test)]
@@ -87,31 +82,22 @@ mod tests {
         Key::Attachment(name.into())
     }
 
-    /// The first letter of `name` is its node, and `*` is all of them.
+    /// The first letter of `name` is its node, and a `*` asks for all nodes.
     fn request(locks: &mut VolumeLocks, disk: &str, name: &str) -> bool {
-        let scope = if name.starts_with('*') { LockScope::AllNodes } else { LockScope::ThisNode };
+        let scope = if name.contains('*') { LockScope::AllNodes } else { LockScope::ThisNode };
         locks.request(&key(name), &VolumeLock { disk: DiskKey::of("d", disk), node_id: name[..1].into(), scope });
         locks.is_held(&key(name))
     }
 
     #[test]
-    fn a_lock_for_all_nodes_excludes_every_other_and_is_not_overtaken() {
+    fn locks_exclude_each_other_on_one_node_or_if_both_are_for_all() {
         let mut locks = VolumeLocks::default();
-        assert_eq!(
-            ["a1", "b", "a2", "*", "c"].map(|it| request(&mut locks, "v", it)),
-            [true, true, false, false, false]
-        );
-        assert!(request(&mut locks, "w", "*w"));
-        for (released, granted) in [("a1", Some("a2")), ("b", None), ("a2", Some("*")), ("*", Some("c")), ("c", None)] {
-            assert_eq!(locks.release(&key(released)), Vec::from_iter(granted.map(key)));
+        let held = ["a", "b*", "a*", "c*", "b", "d*"].map(|name| request(&mut locks, "v", name));
+        assert_eq!((held, request(&mut locks, "w", "a*w")), ([true, true, false, false, false, false], true));
+        let steps = [("d*", ""), ("b*", "c* b"), ("a", ""), ("c*", "a*"), ("b", ""), ("a*", "")];
+        for (released, granted) in steps {
+            assert_eq!(locks.release(&key(released)), granted.split_whitespace().map(key).collect::<Vec<_>>());
         }
         assert_eq!((locks.disks.len(), locks.requests.len()), (1, 1));
-    }
-
-    #[test]
-    fn a_cancelled_wait_lets_those_behind_it_in() {
-        let mut locks = VolumeLocks::default();
-        ["a", "*", "b"].into_iter().for_each(|name| _ = request(&mut locks, "v", name));
-        assert_eq!(locks.release(&key("*")), [key("b")]);
     }
 }

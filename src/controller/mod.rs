@@ -3,10 +3,11 @@
 //!
 //! | Part | Where |
 //! |---|---|
+//! | The watchers | `k8s::watch` |
 //! | The reflectors | [`watches`] runs them, and [`crate::cache`] has their stores |
 //! | Their event handlers | [`handlers`] |
-//! | The two queues, and the worker loop | [`work_queue`] |
-//! | What a worker does with a key | [`worker`], which asks the pure [`crate::reconcile`] |
+//! | The two queues, and the worker loop | [`state`] has them, and [`work_queue`] is their type |
+//! | What a worker does with a key | [`worker`], which asks the pure [`crate::reconcile`]; [`attachments`] and [`volumes`] keep its books |
 //! | Who may call the driver | [`locks`] and [`admission`] |
 
 mod admission;

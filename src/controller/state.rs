@@ -102,7 +102,7 @@ impl State {
     pub fn end_term(&mut self, config: &Config) {
         self.term = TermState::new(config.worker_threads, config.timeout);
         self.cluster.knowledge = Knowledge::default();
-        self.orphans.term_ended();
+        self.orphans.term_ended().iter().for_each(|orphan| self.reporter.orphan_abandoned(orphan));
         self.attachment_queue.clear();
         self.volume_queue.clear();
         self.changed.notify_one();

@@ -12,6 +12,8 @@ pub enum Topic {
     Volume(Text),
     /// An attachment or orphan has let go of this disk.
     DiskFreed(DiskKey),
+    /// An attachment of this disk to the node of this name has let go of it.
+    NodeFreed(DiskKey, Text),
     /// A call has succeeded for this node ID, or for this disk.
     CallOnNode(Text),
     CallOnDisk(DiskKey),

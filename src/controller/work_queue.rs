@@ -100,6 +100,13 @@ impl<K: Ord + Clone> WorkQueue<K> {
     /// For a key that has been given a lock or a slot, which others wait for.
     pub fn add_first(&self, key: &K) {
         self.enqueue(key, VecDeque::push_front);
+        let keys = &mut *self.0.keys.borrow_mut();
+        if keys.queue.front() != Some(key)
+            && keys.entries.get(key).is_some_and(|it| matches!(it.stage, Stage::Queued(_)))
+        {
+            let at = keys.queue.iter().position(|queued| queued == key);
+            at.and_then(|at| keys.queue.remove(at)).into_iter().for_each(|key| keys.queue.push_front(key));
+        }
     }
 
     pub fn add_unless_backing_off(&self, key: &K) {

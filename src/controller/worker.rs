@@ -1,8 +1,9 @@
 //! What a worker of each queue does with a key: reconcile it, perform the action, take in the outcome, and repeat.
 
-use std::{cell::RefCell, ops::ControlFlow, sync::Arc};
+use std::{cell::RefCell, ops::ControlFlow, pin::pin, sync::Arc, time::Duration};
 
 use futures::future::join;
+use tokio::time::timeout;
 use tracing::{Instrument, Span};
 
 use super::{key::Key, reporter, state::State, work_queue::Next};
@@ -13,6 +14,9 @@ use crate::{
     model::{Attachment, Change, Driver, Failure, Objects, Text},
     reconcile::{Action, Outcome, Request, Retry, message},
 };
+
+/// A request that takes longer lets the next key of its node go ahead.
+const STALL_TIME: Duration = Duration::from_secs(1);
 
 /// What the workers of one term share.
 pub struct Worker<'a, A, C> {
@@ -27,7 +31,7 @@ pub struct Worker<'a, A, C> {
 impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
     pub async fn sync_attachment(&self, key: &Key) -> Next {
         loop {
-            let action = self.state.borrow_mut().reconcile(key);
+            let action = self.state.borrow_mut().reconcile_key(key);
             let flow = match action {
                 Action::Done => ControlFlow::Break(Next::Forget),
                 Action::Requeue => ControlFlow::Break(Next::Requeue(Retry::AfterBackoff)),
@@ -59,7 +63,14 @@ impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
             self.state.borrow_mut().sending(key, request);
             self.send(request, |state, outcome| state.record(key, attachment.as_deref(), request, outcome)).await
         };
-        let (first, second) = join(perform(Some(first)), perform(second)).instrument(span).await;
+        let mut both = pin!(join(perform(Some(first)), perform(second)).instrument(span));
+        let (first, second) = match timeout(STALL_TIME, &mut both).await {
+            Ok(retries) => retries,
+            Err(_) => {
+                self.state.borrow_mut().stalled(key);
+                both.await
+            }
+        };
         first.max(second).map_or(ControlFlow::Continue(()), |retry| ControlFlow::Break(Next::Requeue(retry)))
     }
 

@@ -48,6 +48,7 @@ pub struct VolumeLock {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum LockScope {
     ThisNode,
+    /// Also those of every other lock for all nodes.
     AllNodes,
 }
 

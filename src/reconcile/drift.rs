@@ -17,13 +17,16 @@ const MAX_PAGES: usize = 200_000;
 /// about this cluster, so neither a slow listing nor a huge one can mislead or overwhelm it.
 #[derive(Default)]
 pub struct DriftCheck {
-    /// By disk and node ID: the attachments, with their handles, that no page has shown yet.
-    unseen: BTreeMap<(DiskKey, Text), Vec<(Text, Arc<Attachment>)>>,
+    /// By disk and node ID: the attachments that no page has shown yet.
+    unseen: BTreeMap<(DiskKey, Text), Vec<Expected>>,
     /// The names of this cluster's nodes, by ID.
     nodes: HashMap<Text, Text>,
     unexpected: Unexpected,
     tokens: HashSet<String>,
 }
+
+/// An attachment, and the handle that it was published with.
+type Expected = (Text, Arc<Attachment>);
 
 /// This cluster's volumes that were listed on its nodes without an attachment, by disk and node ID.
 pub type Unexpected = BTreeMap<(DiskKey, Text), Orphaned>;

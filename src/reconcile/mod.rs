@@ -1,8 +1,10 @@
 //! What to do next. Everything here is pure: no clock, socket or runtime.
 //!
-//! [`attachment`] turns a [`View`] of the cluster and an attachment's [`Progress`] into one [`Action`]. A worker
+//! [`reconcile()`] turns a [`View`] of the cluster and an attachment's [`Progress`] into one [`Action`]. A worker
 //! performs it, gives the [`Outcome`] to [`Progress::record`], and asks again. [`orphan::reconcile`] does the same for
 //! a disk without an attachment, and [`volume::reconcile`] gives the one write that a PersistentVolume needs.
+
+#![allow(clippy::result_large_err, reason = "the `Err` of a step is an action, which is returned either way")]
 
 mod action;
 mod attach;
@@ -36,7 +38,7 @@ pub fn is_pending(attachment: &Attachment, driver: &Driver) -> bool {
 }
 
 /// The next action for one of our driver's attachments.
-pub fn attachment(view: &View, orphans: &Orphans, attachment: &Attachment, progress: &Progress) -> Action {
+pub fn reconcile(view: &View, orphans: &Orphans, attachment: &Attachment, progress: &Progress) -> Action {
     let (driver, operation) = (view.driver, attachment.operation());
     let repairing = progress.is_repair() && operation == Operation::Attach;
     if !repairing && !is_pending(attachment, driver) {

@@ -213,6 +213,9 @@ impl Progress {
                 evidence.attachment = true;
                 self.attempt.found_live = found.as_ref().is_some_and(|found| !found.meta.deleting);
             }
+            // It may be another volume of the same disk.
+            (Request::PatchVolume(meta, VolumeChange::SetOrphans(_)), Outcome::Volume(_))
+                if self.attempt.volume.as_ref().is_none_or(|own| own.meta.name != meta.name) => {}
             (_, Outcome::Volume(volume)) => {
                 evidence.volume = Some(if volume.is_some() { Presence::Found } else { Presence::Missing });
                 self.attempt.volume = volume.clone().map(Arc::new);

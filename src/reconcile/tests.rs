@@ -9,9 +9,7 @@ use crate::{
     cache::Cache,
     model::{
         Abilities, AccessModes, CallError, Code, Node, Profile, Record, SecretRef, Secrets, Sensitive, Source,
-        Unreadable, Volume, VolumeChange,
-        fixtures::{attachment, *},
-        names,
+        Unreadable, Volume, VolumeChange, fixtures::*, names,
     },
 };
 
@@ -134,7 +132,7 @@ impl Case {
         let (driver, policy, now) = (&self.driver, &Policy::default(), jiff::Timestamp::UNIX_EPOCH);
         let view = View { driver, policy, objects: &cache, knowledge: &self.knowledge, now };
         self.progress.look_at(&view, &self.attachment);
-        super::attachment(&view, &Orphans::default(), &self.attachment, &self.progress)
+        reconcile(&view, &Orphans::default(), &self.attachment, &self.progress)
     }
 
     /// Runs one attempt.

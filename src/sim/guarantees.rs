@@ -192,8 +192,11 @@ impl Judge {
         );
         if profile.is_some_and(|it| !it.access_modes.is_multi_node()) {
             let is_ours = |(other, _): &Pair| Some(other) == disk;
-            let is_only_call =
-                !own.iter().any(is_ours) || self.forced_volumes.iter().any(|it| it.starts_with(&*call.pair.0));
+            // An orphan's call, or one without the volume, does not keep out calls for other nodes.
+            let is_locking = |it: &Pair| {
+                is_ours(it) && self.on(it).any(|it| names_volume(it) && !it.meta.deleting) && !self.losses.is_known(it)
+            };
+            let is_only_call = !own.iter().any(is_locking);
             self.require(is_only_call, "two calls at once for a single-node volume", disk);
             let node = |id: &Text| id.split('-').next().map(str::to_owned);
             let is_other_writer = |it: &Pair| {

@@ -29,6 +29,7 @@ impl Losses {
     pub fn add(&mut self, world: &World, pair: Pair, attachment: &Attachment) {
         let is_mounted = attachment.attached && !attachment.meta.deleting;
         let (node, volume) = (attachment.node.clone(), attachment.volume_name().cloned());
+        let volume = volume.filter(|name| world.store.borrow().volumes.objects.contains_key(name));
         self.losses.entry(pair).or_default().push(Loss {
             node,
             volume,

@@ -31,6 +31,8 @@ pub fn pair(handle: &str, node_id: &Text) -> Pair {
     (handle.rsplit('/').next().unwrap().into(), node_id.clone())
 }
 
+type Hook<In, Out> = RefCell<Box<dyn FnMut(&In) -> Out>>;
+
 pub struct World {
     pub driver: Driver,
     pub config: Config,
@@ -41,8 +43,8 @@ pub struct World {
     pub judge: RefCell<Judge>,
     pub processes: RefCell<Vec<Rc<Process>>>,
     /// Decides the fate of each request to the API server, given what it is.
-    pub on_request: RefCell<Box<dyn FnMut(&str) -> Fault>>,
-    pub on_call: RefCell<Box<dyn FnMut(&Call) -> Answer>>,
+    pub on_request: Hook<str, Fault>,
+    pub on_call: Hook<Call, Answer>,
     pub events: RefCell<Vec<Warning>>,
     /// How often each kind of request was made, and each rare state reached.
     pub counts: RefCell<BTreeMap<&'static str, u32>>,

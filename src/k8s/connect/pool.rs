@@ -65,6 +65,9 @@ fn route(proxy: Option<&Uri>, tls: &ClientConfig) -> anyhow::Result<Dialer<Route
     tcp.set_keepalive(Some(KEEPALIVE_AFTER));
     tcp.set_keepalive_interval(Some(KEEPALIVE_INTERVAL));
     tcp.set_keepalive_retries(Some(KEEPALIVE_PROBES));
+    // Keepalive does not probe while a request is unacknowledged.
+    #[cfg(target_os = "linux")]
+    tcp.set_tcp_user_timeout(Some(KEEPALIVE_AFTER + KEEPALIVE_PROBES * KEEPALIVE_INTERVAL));
 
     let Some(proxy) = proxy else {
         return Ok(Dialer::new(tcp.map_response(Route::Http).map_err(BoxError::from)));

@@ -24,6 +24,15 @@ pub struct Orphaned {
 }
 
 impl Orphaned {
+    /// On its own PersistentVolume, or without that, on any of its disk.
+    fn belongs_on(&self, view: &View, volume: &Volume) -> bool {
+        match self.target.volume.as_ref().and_then(|name| view.objects.volume(name)) {
+            Some(own) if own.meta.name == volume.meta.name => true,
+            Some(_) => false,
+            None => volume.handle().is_some_and(|it| disk::is_same(&view.driver.name, it, &self.target.handle)),
+        }
+    }
+
     /// The machine behind an earlier node ID has nothing mounted that Kubernetes still wants.
     fn forbid_undo(&mut self) {
         if self.note.kind == OrphanKind::NeverAttached {
@@ -47,7 +56,7 @@ impl Orphans {
             unsaved => unsaved.cloned().flatten(),
         };
         let volumes = view.objects.volumes_of(disk);
-        let stored = volumes.iter().flat_map(|volume| stored(volume)).filter(|it| it.note.node_id == *node_id);
+        let stored = volumes.iter().flat_map(|volume| stored(volume, Some(node_id)));
         stored.chain(unsaved).max_by_key(|orphan| orphan.note.kind)
     }
 
@@ -107,7 +116,7 @@ impl Orphans {
     pub fn volume_gone(&mut self, view: &View, volume: &Volume) -> Vec<Orphaned> {
         let Some(disk) = volume.handle().map(|handle| view.disk(handle)) else { return Vec::new() };
         let mut dropped = Vec::new();
-        for orphan in stored(volume) {
+        for orphan in stored(volume, None) {
             if view.knowledge.attachments_listed && orphan.note.is_being_undone(view.now) {
                 self.unsaved.entry((disk, orphan.note.node_id.clone())).or_insert(Some(orphan));
             } else if !self.unsaved.contains_key(&(disk, orphan.note.node_id.clone())) {
@@ -120,9 +129,20 @@ impl Orphans {
     }
 
     /// Another replica may act from now on, and attach what we know as never attached.
-    pub fn term_ended(&mut self) {
+    /// Returns the orphans that will not be undone after all.
+    pub fn term_ended(&mut self) -> Vec<Orphaned> {
         self.unsaved.retain(|_, orphan| orphan.is_some());
-        self.unsaved.values_mut().flatten().for_each(Orphaned::forbid_undo);
+        let undoable = self.unsaved.values_mut().flatten().filter(|it| it.note.kind == OrphanKind::NeverAttached);
+        let abandon = |orphan: &mut Orphaned| {
+            orphan.forbid_undo();
+            orphan.clone()
+        };
+        undoable.map(abandon).collect()
+    }
+
+    /// Takes in that another leader has attached the disk there.
+    pub fn discard_unsaved(&mut self, disk: DiskKey, node_id: &Text) {
+        self.unsaved.remove(&(disk, node_id.clone()));
     }
 
     /// Takes in that the disk is unpublished from `node_id`, or that an attachment accounts for it there.
@@ -175,7 +195,7 @@ impl Orphans {
             let at = notes.iter().take(before.orphans.len()).position(|note| note.node_id == *node_id);
             match (change, at) {
                 (None, _) => notes.retain(|note| note.node_id != *node_id),
-                (Some(orphan), _) if orphan.target.volume.as_ref() != Some(&volume.meta.name) => {}
+                (Some(orphan), _) if !orphan.belongs_on(view, volume) => {}
                 (Some(orphan), Some(at)) if notes[at].kind <= orphan.note.kind => notes[at] = orphan.note.clone(),
                 (Some(_), Some(_)) => {}
                 (Some(orphan), None) => notes.push(orphan.note.clone()),
@@ -250,15 +270,15 @@ impl Orphans {
         volumes: &[Arc<Volume>],
         unsaved: impl Iterator<Item = &'a (DiskKey, Text)>,
     ) -> Vec<Orphaned> {
-        let stored = volumes.iter().flat_map(|volume| stored(volume));
+        let stored = volumes.iter().flat_map(|volume| stored(volume, None));
         let keys = stored.map(|it| (view.disk(&it.target.handle), it.note.node_id)).chain(unsaved.cloned());
         let keys: BTreeSet<_> = keys.collect();
         keys.iter().filter_map(|(disk, node_id)| self.find(view, *disk, node_id)).collect()
     }
 }
 
-fn stored(volume: &Volume) -> impl Iterator<Item = Orphaned> {
-    volume.orphans().iter().filter_map(|note| {
+fn stored(volume: &Volume, on: Option<&Text>) -> impl Iterator<Item = Orphaned> {
+    volume.orphans().iter().filter(move |note| on.is_none_or(|id| note.node_id == *id)).filter_map(|note| {
         let target = Target::of_spec(volume.spec.as_ref().ok()?, Some(&volume.meta.name));
         Some(Orphaned { note: note.clone(), target })
     })

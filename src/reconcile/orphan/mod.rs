@@ -13,7 +13,7 @@ mod unwitnessed;
 pub use ledger::{Orphaned, Orphans};
 
 use super::{
-    action::{Action, Request, Step},
+    action::{Action, LockScope, Request, Step, VolumeLock},
     progress::Progress,
     view::View,
 };
@@ -50,7 +50,10 @@ fn undo(view: &View, Orphaned { note, target }: &Orphaned, progress: &Progress) 
     if !view.knowledge.handover_over && note.kind == OrphanKind::NeverAttached {
         return Err(Action::Wait);
     }
-    progress.need_lock(target.lock(view, &note.node_id))?;
+    // A call that may well hang must not hold up the disk's attach to another node.
+    let may_hang = note.kind == OrphanKind::EarlierNodeID || progress.retrying;
+    let lock = target.lock(view, &note.node_id);
+    progress.need_lock(if may_hang { VolumeLock { scope: LockScope::ThisNode, ..lock } } else { lock })?;
     let evidence = &progress.attempt.evidence;
     // The note may have been taken off since the volume was cached.
     if let Some(name) = target.volume.as_ref().filter(|_| evidence.volume.is_none()) {
@@ -62,9 +65,10 @@ fn undo(view: &View, Orphaned { note, target }: &Orphaned, progress: &Progress) 
     }
     // A successor takes the note over before it publishes. Until then it may still go without a detach.
     let has_id = view.objects.node(&note.node).is_none_or(|node| node.id.as_ref().is_none_or(|id| *id == note.node_id));
-    let on_node = view.attachments_of(&target.handle, target.volume.as_ref(), None);
-    let is_awaited = progress.attempt.found_live || on_node.iter().any(|it| it.node == note.node && !it.meta.deleting);
-    if has_id && is_awaited || !view.wanted_by(&target.handle, target.volume.as_ref(), &note.node_id).is_empty() {
+    let others = || view.attachments_of(&target.handle, target.volume.as_ref(), None);
+    let is_awaited =
+        || progress.attempt.found_live || others().iter().any(|it| it.node == note.node && !it.meta.deleting);
+    if has_id && is_awaited() || !view.wanted_by(&target.handle, target.volume.as_ref(), &note.node_id).is_empty() {
         return Err(Action::Requeue);
     }
     let call = target.unpublish(&note.node_id, progress.need_secret(target.secret.as_ref())?);

@@ -46,7 +46,7 @@ fn a_backoff_ends_when_its_cause_may_be_gone() {
         let name = sim.attachment("v", "n").meta.name;
         sim.edit(|all: &mut Table<Attachment>| _ = all.update(&name, |it| it.retry += 1));
     };
-    let cases: [(&str, fn(&Sim), usize); 7] = [
+    let cases: [(&str, Happening, usize); 7] = [
         ("its CSINode changes", |sim| sim.add_node("n"), 1),
         ("its volume changes", |sim| sim.touch_volume("v"), 1),
         ("a detach on its node", |sim| sim.delete(&sim.attachment("w", "n").meta.name), 1),

@@ -27,6 +27,8 @@ const NO_RETRY: &str = "--retry-interval-start=5m";
 const SHARED: Kind = Kind { is_multi_node: true, has_secret: false };
 const WITH_SECRET: Kind = Kind { is_multi_node: false, has_secret: true };
 
+type Happening = fn(&Sim);
+
 /// Runs `test` with these flags, and fails if any step of it breaks a guarantee.
 #[track_caller]
 fn scenario(flags: &str, test: impl AsyncFnOnce(Sim)) {

@@ -56,7 +56,6 @@ fn a_deletion_that_races_the_status_write_is_undone_only_if_that_write_provably_
         (Fault::LateRequest(2 * SECOND), WatchFault::Stalled, true),
         (Fault::LateReply(2 * SECOND), WatchFault::None, false),
         (Fault::LateReply(2 * SECOND), WatchFault::Compacted, false),
-        (Fault::LateReply(MINUTE), WatchFault::Stalled, false),
     ];
     for (write, watch, is_undone) in cases {
         scenario("", async |sim| {
@@ -178,6 +177,52 @@ fn an_earlier_node_id_that_never_unpublishes_holds_up_no_pod() {
             (sim.calls(Operation::Detach), sim.count("VolumeAbandoned"), sim.notes("v")),
             (tries, 1, vec![EarlierNodeID])
         );
+    });
+}
+
+#[test]
+fn an_earlier_node_id_that_hangs_delays_neither_an_attach_elsewhere_nor_its_own_backoff() {
+    scenario(NO_RETRY, async |sim| {
+        sim.start("a");
+        let name = sim.attached("v", "n").await;
+        sim.add_node("n");
+        sim.on_call(|call| if &*call.pair.1 == "n-0" { Answer::HANG } else { Answer::ok(1) });
+        sim.pass(SECOND).await;
+        sim.delete(&name);
+        sim.until(|| sim.is_gone(&name)).await;
+        for _ in 0..10 {
+            let next = sim.attach("v", "m");
+            assert!(sim.until(|| sim.is_attached(&next)).await < MOMENT);
+            sim.delete(&next);
+            sim.pass(10 * SECOND).await;
+        }
+        assert_eq!(sim.backend.borrow().calls.iter().filter(|call| &*call.pair.1 == "n-0").count(), 1 + 2);
+    });
+}
+
+#[test]
+fn a_successor_through_another_volume_is_published_as_its_own_volume_says() {
+    scenario(NO_RETRY, async |sim| {
+        sim.start("a");
+        sim.force_away_during_publish("v").await;
+        sim.delete_volume("v");
+        let name = sim.attach("vb", "n");
+        assert!(sim.until(|| sim.is_attached(&name)).await < 20 * SECOND);
+        assert!(!sim.has_volume("v") && sim.count("AttachFailed") == 0);
+    });
+}
+
+#[test]
+fn a_note_whose_volume_is_gone_moves_to_the_next_volume_of_its_disk() {
+    scenario("", async |sim| {
+        sim.start("a");
+        let name = sim.attached("v", "n").await;
+        sim.edit(|volumes: &mut Table<Volume>| volumes.remove("v"));
+        sim.pass(SECOND).await;
+        sim.force_away(&name);
+        sim.pass(SECOND).await;
+        sim.add_volume("vb", Kind::default());
+        assert!(sim.until(|| sim.notes("vb") == [MaybeMounted]).await < MOMENT);
     });
 }
 

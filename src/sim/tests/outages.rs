@@ -215,7 +215,7 @@ fn a_node_that_has_recovered_is_served_under_endless_healthy_load() {
 
 #[test]
 fn where_timeouts_or_aborts_are_routine_we_keep_up_with_the_plain_queue() {
-    let cases: [(&str, usize, usize, fn(&Sim), f64); 6] = [
+    let cases: [(&str, usize, usize, Happening, f64); 6] = [
         ("each first call times out, on many nodes", 20, 5, first_calls_time_out, 1.15),
         ("each first call times out, on one node", 1, 100, first_calls_time_out, 1.2),
         (

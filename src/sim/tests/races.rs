@@ -69,6 +69,19 @@ fn a_detach_does_not_leave_the_disk_to_an_intent_that_is_being_withdrawn() {
 }
 
 #[test]
+fn a_write_that_hangs_holds_up_its_node_for_a_second_at_most() {
+    scenario("--worker-threads=1", async |sim| {
+        sim.start("a");
+        sim.fail_request("patch intent", Fault::LateRequest(MINUTE));
+        sim.attach("hung", "n");
+        sim.pass(MOMENT).await;
+        sim.heal();
+        let name = sim.attach("v", "n");
+        assert!(sim.until(|| sim.is_attached(&name)).await < SECOND + MOMENT);
+    });
+}
+
+#[test]
 fn a_late_not_found_does_not_hide_a_new_volume() {
     scenario(NO_RETRY, async |sim| {
         sim.start("a");
