@@ -150,6 +150,10 @@ impl State {
             }
         }
         let Some(volume) = update.after.as_ref().filter(|_| self.term.role != Role::Standby) else { return };
+        if update.before.is_none() {
+            let orphans = self.orphans.volume_added(&self.cluster.view(), &volume.meta.name);
+            orphans.iter().for_each(|orphan| self.orphan_found(orphan));
+        }
         if reconcile::volume::may_end_failure(update.before.as_deref(), volume, &self.cluster.driver) {
             self.wake_all(Topic::Volume(volume.meta.name.clone()));
         }

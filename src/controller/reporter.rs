@@ -117,7 +117,7 @@ impl Reporter {
     fn orphan(&self, orphan: &Orphaned, reason: &'static str, why: &str) {
         let Orphaned { note, target } = orphan;
         let volume = match &target.volume {
-            Some(name) if target.handle.is_empty() => format!("The disk of the former PersistentVolume {name:?}"),
+            Some(name) if target.handle.is_empty() => format!("The disk of the missing PersistentVolume {name:?}"),
             _ => format!("Volume {:?}", target.handle),
         };
         let text = format!("{volume} may be published to node {:?} (ID {:?}): {why}", note.node, note.node_id);

@@ -45,6 +45,8 @@ impl Orphaned {
 pub struct Orphans {
     /// By disk and node ID, a new note or the end of one. Without a volume to store it on, a note stays here.
     unsaved: BTreeMap<(DiskKey, Text), Option<Orphaned>>,
+    /// Attachments without a record, by the name of the PersistentVolume that alone knows their disk and is not cached.
+    unidentified: BTreeMap<Text, Vec<Attachment>>,
     unwitnessed: Unwitnessed,
 }
 
@@ -103,6 +105,10 @@ impl Orphans {
             }
             _ => OrphanKind::MaybeMounted,
         };
+        if let Some(volume) = target.volume.clone().filter(|_| target.handle.is_empty() && attachment.node_id.is_some())
+        {
+            self.unidentified.entry(volume).or_default().push(attachment.clone());
+        }
         node_ids.map(|node_id| self.add(view, target.clone(), &attachment.node, node_id, kind)).collect()
     }
 
@@ -110,6 +116,15 @@ impl Orphans {
     pub fn earlier_id_failed(&mut self, view: &View, attachment: &Attachment, node_id: &Text) -> Option<Orphaned> {
         let target = Target::of(attachment, view.volume_of(attachment).as_deref())?;
         Some(self.add(view, target, &attachment.node, node_id, OrphanKind::EarlierNodeID))
+    }
+
+    /// Takes in that the PersistentVolume `name` is cached now. Returns the orphans whose disk was not known without it.
+    pub fn volume_added(&mut self, view: &View, name: &Text) -> Vec<Orphaned> {
+        let attachments = self.unidentified.remove(name).unwrap_or_default();
+        attachments
+            .iter()
+            .flat_map(|it| self.attachment_gone(view, it, &Progress::default(), Continuity::Gap))
+            .collect()
     }
 
     /// Takes in that `volume` is gone with its notes. Returns the orphans that are now known no more.
@@ -131,6 +146,7 @@ impl Orphans {
     /// Another replica may act from now on, and attach what we know as never attached.
     /// Returns the orphans that will not be undone after all.
     pub fn term_ended(&mut self) -> Vec<Orphaned> {
+        self.unidentified.clear();
         self.unsaved.retain(|_, orphan| orphan.is_some());
         let undoable = self.unsaved.values_mut().flatten().filter(|it| it.note.kind == OrphanKind::NeverAttached);
         let abandon = |orphan: &mut Orphaned| {

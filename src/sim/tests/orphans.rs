@@ -252,7 +252,7 @@ fn without_a_volume_the_note_lives_in_memory() {
 }
 
 #[test]
-fn a_disk_whose_handle_is_known_no_more_is_still_reported() {
+fn a_disk_whose_handle_is_not_known_is_reported_and_noted_once_it_is() {
     scenario("", async |sim| {
         sim.add_node("n");
         sim.add_volume("v", Kind::default());
@@ -262,7 +262,9 @@ fn a_disk_whose_handle_is_known_no_more_is_still_reported() {
         sim.pass(SECOND).await;
         sim.force_away(&name);
         sim.pass(MINUTE).await;
-        assert!(sim.events.borrow()[0].message.contains("former PersistentVolume \"v\""));
+        assert!(sim.events.borrow()[0].message.contains("missing PersistentVolume \"v\""));
+        sim.add_volume("v", Kind::default());
+        assert!(sim.until(|| sim.notes("v") == [MaybeMounted]).await < MOMENT);
     });
 }
 
