@@ -57,10 +57,6 @@ impl Cache {
         }
     }
 
-    pub fn attachment(&self, name: &str) -> Option<Arc<Attachment>> {
-        self.attachments.get(name)
-    }
-
     /// Our driver's.
     pub fn attachments(&self) -> Vec<Arc<Attachment>> {
         self.attachments.all()
@@ -155,6 +151,10 @@ impl Cache {
 }
 
 impl Objects for Cache {
+    fn attachment(&self, name: &str) -> Option<Arc<Attachment>> {
+        self.attachments.get(name)
+    }
+
     fn volume(&self, name: &str) -> Option<Arc<Volume>> {
         self.volumes.get(name)
     }

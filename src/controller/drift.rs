@@ -15,7 +15,7 @@ use crate::{
     config::Config,
     csi::Connection,
     election::Term,
-    model::{Attachment, Text},
+    model::{Attachment, Objects, Text},
     reconcile::{
         Progress,
         drift::{DriftCheck, Unexpected},

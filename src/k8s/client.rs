@@ -9,6 +9,7 @@ use k8s_openapi::api::{
 use super::{
     error::ApiError,
     events::Recorder,
+    in_flight::InFlight,
     kinds::{Kind, Slim},
     patch::{self, Patch},
     port::{ApiServer, Freshness, Warning, Watch, Write},
@@ -30,8 +31,9 @@ pub struct Client {
 
 impl Client {
     /// `rate` applies to neither watches nor Events.
-    pub fn new(client: kube::Client, rate: Option<Rate>) -> Self {
-        let sender = Sender::new(client, rate);
+    pub fn new(client: kube::Client, rate: Option<Rate>, in_flight: InFlight) -> Self {
+        let mut sender = Sender::new(client, rate);
+        sender.in_flight = in_flight;
         Self { recorder: Recorder::start(&sender), sender }
     }
 

@@ -13,20 +13,15 @@ use http::{
 use kube::{Resource, api::GetParams, client::Body, core::Status};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio::{
-    sync::Semaphore,
-    time::{Instant, sleep, timeout},
-};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::trace;
 
-use super::{error::ApiError, patch::Patch, protobuf, rate::Rate};
+use super::{error::ApiError, in_flight::InFlight, patch::Patch, protobuf, rate::Rate};
 
 pub const JSON: &str = "application/json";
 /// The API server gives up on a write after 34 s and on a read after 60 s. Only its reply says why, so we outwait it.
 const WRITE_LIMIT: Duration = Duration::from_secs(34 + 5);
 pub const READ_LIMIT: Duration = Duration::from_secs(60 + 5);
-/// Each request in flight has a connection of its own, so this also bounds their memory.
-const MAX_IN_FLIGHT: usize = 32;
 /// How often a request is sent while the answer is 429. The caller's backoff takes over from there.
 const MAX_SENDS: u32 = 5;
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
@@ -85,13 +80,13 @@ fn collection<K: Resource<DynamicType = ()>>(namespace: Option<&str>) -> Option<
 pub struct Sender {
     client: kube::Client,
     rate: Option<Arc<Mutex<Rate>>>,
-    in_flight: Arc<Semaphore>,
+    pub in_flight: InFlight,
 }
 
 impl Sender {
     pub fn new(client: kube::Client, rate: Option<Rate>) -> Self {
         let rate = rate.map(|rate| Arc::new(Mutex::new(rate)));
-        Self { client, rate, in_flight: Arc::new(Semaphore::new(MAX_IN_FLIGHT)) }
+        Self { client, rate, in_flight: InFlight::default() }
     }
 
     /// The same connections under other limits.
@@ -103,7 +98,7 @@ impl Sender {
     pub async fn fetch<T: DeserializeOwned>(&self, request: Option<Request>) -> Result<Option<T>, ApiError> {
         let Some(request) = request else { return Ok(None) };
         // Held while a 429 is waited out, so that an overloaded API server slows all our requests.
-        let _permit = self.in_flight.acquire().await;
+        let _permit = self.in_flight.enter().await;
         let object = async {
             let body = read(self.open(&request).await?).await?;
             // serde's own text may quote the body, which may be a Secret.

@@ -111,6 +111,7 @@ pub enum Continuity {
 
 /// The cached objects. Any of them may be old.
 pub trait Objects {
+    fn attachment(&self, name: &str) -> Option<Arc<Attachment>>;
     fn volume(&self, name: &str) -> Option<Arc<Volume>>;
     fn node(&self, name: &str) -> Option<Arc<Node>>;
     fn volumes_of(&self, disk: DiskKey) -> Vec<Arc<Volume>>;

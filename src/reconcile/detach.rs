@@ -30,7 +30,7 @@ pub fn next(view: &View, orphans: &Orphans, attachment: &Attachment, progress: &
 pub fn heirs(view: &View, attachment: &Attachment, progress: &Progress) -> Vec<Arc<Attachment>> {
     let Some(target) = Target::of(attachment, progress.volume(view, attachment).as_deref()) else { return Vec::new() };
     let left = attachment.node_ids().filter(|id| !progress.unpublished.contains(id));
-    left.flat_map(|node_id| view.wanted_by(&target.handle, target.volume.as_ref(), node_id)).collect()
+    left.flat_map(|node_id| target.wanted_by(view, &attachment.node, node_id)).collect()
 }
 
 /// `Ok` once no node ID is left to unpublish.
@@ -39,8 +39,7 @@ fn unpublish(view: &View, attachment: &Attachment, volume: Option<&Volume>, prog
     let current = current_id(view, attachment, progress)?;
     let earlier = attachment.node_ids().filter(|id| **id != current);
     let mut remaining = [&current].into_iter().chain(earlier).filter(|id| !progress.unpublished.contains(id));
-    let Some(node_id) = remaining.find(|id| view.wanted_by(&target.handle, target.volume.as_ref(), id).is_empty())
-    else {
+    let Some(node_id) = remaining.find(|id| target.wanted_by(view, &attachment.node, id).is_empty()) else {
         return leave_to_others(view, attachment, &current, progress);
     };
 

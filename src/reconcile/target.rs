@@ -6,7 +6,7 @@ use super::{
     action::{LockScope, VolumeLock},
     view::View,
 };
-use crate::model::{Attachment, Origin, SecretRef, Secrets, Source, Spec, Text, Unpublish, Volume, disk};
+use crate::model::{Attachment, Origin, SecretRef, Secrets, Source, Spec, Text, Unpublish, Volume, disk, names};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Target {
@@ -51,6 +51,19 @@ impl Target {
     pub fn unidentified(attachment: &Attachment) -> Self {
         let volume = attachment.volume_name().cloned();
         Self { handle: Text::default(), volume, secret: None, scope: LockScope::ThisNode, origin: Origin::Csi }
+    }
+
+    /// The live attachments that want the disk on `node_id`, and whose own detach will unpublish it.
+    pub fn wanted_by(&self, view: &View, node: &str, node_id: &str) -> Vec<Arc<Attachment>> {
+        let mut found = view.attachments_of(&self.handle, self.volume.as_ref(), Some(node_id));
+        // Without a record or a PersistentVolume, only its name tells an attachment's disk.
+        let (driver, unlocated) = (&view.driver.name, disk::unlocated(&view.driver.name, &self.handle));
+        let names =
+            [&*self.handle].into_iter().chain(unlocated.as_deref()).map(|it| names::attachment(it, driver, node));
+        let named = names.filter_map(|name| view.objects.attachment(&name));
+        found.extend(named.filter(|other| other.node_id.as_deref() == Some(node_id)));
+        found.retain(|other| !other.meta.deleting && (other.attached || other.has_intent(view.driver)));
+        found
     }
 
     pub fn lock(&self, view: &View, node_id: &Text) -> VolumeLock {

@@ -55,11 +55,4 @@ impl View<'_> {
         });
         found
     }
-
-    /// The live attachments that want the disk on `node_id`, and whose own detach will unpublish it.
-    pub fn wanted_by(&self, handle: &str, volume: Option<&Text>, node_id: &str) -> Vec<Arc<Attachment>> {
-        let mut found = self.attachments_of(handle, volume, Some(node_id));
-        found.retain(|other| !other.meta.deleting && (other.attached || other.has_intent(self.driver)));
-        found
-    }
 }

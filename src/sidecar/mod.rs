@@ -3,11 +3,11 @@
 mod driver;
 pub mod replica;
 
-use std::{io::Write, process::ExitCode, rc::Rc};
+use std::{io::Write, process::ExitCode, rc::Rc, time::Duration};
 
 use anyhow::Context as _;
 use tokio::{
-    runtime::Builder,
+    runtime::{Builder, Runtime},
     signal::unix::{SignalKind, signal},
 };
 use tokio_util::sync::CancellationToken;
@@ -17,10 +17,12 @@ use crate::{
     config::{self, ApiRate, Config, Exit},
     controller::Context,
     csi, election,
-    k8s::{Client, Rate, connect, leases::KubeLeases},
+    k8s::{Client, InFlight, Rate, connect, leases::KubeLeases},
     model::Driver,
     telemetry::{self, Health, Metrics, Server},
 };
+
+const GATHERING_TIME: Duration = Duration::from_millis(8);
 
 /// Runs the sidecar with the process's arguments, until SIGTERM or SIGINT.
 pub fn run() -> ExitCode {
@@ -36,9 +38,9 @@ pub fn run() -> ExitCode {
         }
     };
     telemetry::init(config.log);
-    // One thread does, as nearly all time goes to waiting.
-    let result = Builder::new_current_thread().enable_all().build().map(|runtime| {
-        let result = runtime.block_on(serve(config));
+    let in_flight = InFlight::default();
+    let result = runtime(in_flight.clone()).map(|runtime| {
+        let result = runtime.block_on(serve(config, in_flight));
         // A name lookup or credential plugin that hangs must not delay the exit.
         runtime.shutdown_background();
         result
@@ -52,7 +54,18 @@ pub fn run() -> ExitCode {
     }
 }
 
-async fn serve(config: Config) -> anyhow::Result<()> {
+/// One thread does, as nearly all time goes to waiting. Most of the rest goes to waking up, so while many requests wait
+/// for the API server anyway, the thread lets a few replies gather before it looks for them.
+fn runtime(in_flight: InFlight) -> std::io::Result<Runtime> {
+    let gather = move || {
+        if in_flight.is_crowded() {
+            std::thread::sleep(GATHERING_TIME);
+        }
+    };
+    Builder::new_current_thread().enable_all().on_thread_park(gather).build()
+}
+
+async fn serve(config: Config, in_flight: InFlight) -> anyhow::Result<()> {
     let shutdown = shutdown_signal().context("cannot listen for signals")?;
     let credentials = connect::load(config.kubeconfig.as_deref()).await?;
     let rate = match config.api_rate {
@@ -61,7 +74,7 @@ async fn serve(config: Config) -> anyhow::Result<()> {
     };
     // Leases get connections of their own and no rate limit, so that they never wait behind other traffic.
     let leases = config.leader_election.as_ref().map(|_| connect::client(credentials.clone())).transpose()?;
-    let api = Client::new(connect::client(credentials)?, rate);
+    let api = Client::new(connect::client(credentials)?, rate, in_flight);
 
     let (metrics, health) = (Metrics::new(), Health::default());
     if let Some(http) = &config.http {

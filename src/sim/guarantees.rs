@@ -7,6 +7,8 @@ use std::{
     time::Duration,
 };
 
+use tokio::time::Instant;
+
 use super::{
     losses::Losses,
     world::{Call, Pair, Process, SECRET, World, pair},
@@ -15,8 +17,8 @@ use crate::model::{Attachment, Operation, Secrets, Source, Text, Volume};
 
 #[derive(Default)]
 pub struct Judge {
-    /// The first violation, and the disk that it is about.
-    pub violation: Option<(String, Option<Text>)>,
+    /// The first violation, the disk that it is about, and its time.
+    pub violation: Option<(String, Option<Text>, Instant)>,
     pub losses: Losses,
     /// The process that last wrote the Lease.
     pub lease_writer: usize,
@@ -47,7 +49,7 @@ impl Drop for InFlight {
 impl Judge {
     pub fn require(&mut self, holds: bool, rule: &str, disk: Option<&Text>) {
         if !holds {
-            self.violation.get_or_insert_with(|| (rule.into(), disk.cloned()));
+            self.violation.get_or_insert_with(|| (rule.into(), disk.cloned(), Instant::now()));
         }
     }
 
@@ -89,7 +91,7 @@ impl Judge {
     fn volume_written(&mut self, world: &World, is_ours: bool, volume: &Volume, exists: bool) {
         let before = self.volumes.insert(volume.meta.name.clone(), volume.clone());
         let disk = pair(volume.handle().unwrap(), &volume.meta.name).0;
-        self.losses.volume_written(&disk, volume, exists);
+        self.losses.volume_written(world, &disk, volume, exists);
         let is_released = before.is_some_and(|it| it.meta.is_held_by(&world.driver))
             && !(exists && volume.meta.is_held_by(&world.driver));
         if !is_ours {

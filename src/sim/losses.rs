@@ -43,11 +43,11 @@ impl Losses {
         self.reports.extend(message.contains("may be published").then(|| message.to_owned()));
     }
 
-    pub fn volume_written(&mut self, disk: &Text, volume: &Volume, exists: bool) {
+    pub fn volume_written(&mut self, world: &World, disk: &Text, volume: &Volume, exists: bool) {
         for pair in volume.orphans().iter().map(|note| (disk.clone(), note.node_id.clone())) {
             let losses = self.losses.get_mut(&pair).into_iter().flatten();
             losses
-                .filter(|loss| loss.volume.as_ref() == Some(&volume.meta.name))
+                .filter(|loss| loss.volume.as_ref() == Some(&volume.meta.name) && !loss.is_excused(world))
                 .for_each(|loss| loss.is_noted = exists);
             self.dismissed.extend((!exists).then_some(pair));
         }

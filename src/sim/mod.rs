@@ -180,11 +180,11 @@ impl Environment for Port {
 
 /// The violation, with the last of what happened to its disk and to the processes.
 fn report(world: &World) -> Option<String> {
-    let (rule, disk) = world.judge.borrow().violation.clone()?;
+    let (rule, disk, at) = world.judge.borrow().violation.clone()?;
     let history = world.history.as_ref()?.borrow();
-    let is_relevant =
-        |line: &&String| disk.as_ref().is_none_or(|disk| line.contains(&**disk) || line.contains("process"));
-    let lines: Vec<_> = history.iter().filter(is_relevant).map(String::as_str).collect();
+    let is_relevant = |line: &str| disk.as_ref().is_none_or(|disk| line.contains(&**disk) || line.contains("process"));
+    let lines = history.iter().filter(|(time, line)| world.start + *time <= at && is_relevant(line));
+    let lines: Vec<_> = lines.map(|(time, line)| format!("{:8.3} {line}", time.as_secs_f64())).collect();
     let shown = std::env::var("SIM_LINES").map_or(40, |lines| lines.parse().unwrap());
     Some(format!("{rule} {}\n{}", disk.unwrap_or_default(), lines[lines.len().saturating_sub(shown)..].join("\n")))
 }

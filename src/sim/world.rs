@@ -49,7 +49,7 @@ pub struct World {
     /// How often each kind of request was made, and each rare state reached.
     pub counts: RefCell<BTreeMap<&'static str, u32>>,
     /// Kept only for a run that is looked at.
-    pub history: Option<RefCell<Vec<String>>>,
+    pub history: Option<RefCell<Vec<(Duration, String)>>>,
     pub start: Instant,
 }
 
@@ -152,9 +152,7 @@ impl World {
     }
 
     pub fn log(&self, line: impl FnOnce() -> String) {
-        self.history
-            .as_ref()
-            .inspect(|it| it.borrow_mut().push(format!("{:8.3} {}", self.elapsed().as_secs_f64(), line())));
+        self.history.as_ref().inspect(|it| it.borrow_mut().push((self.elapsed(), line())));
     }
 
     pub fn reach(&self, state: &'static str) {

@@ -26,7 +26,7 @@ pub fn reconcile(view: &View, orphans: &Orphans, disk: DiskKey, node_id: &Text, 
     if !view.knowledge.attachments_listed {
         return Action::Wait;
     }
-    if view.wanted_by(&target.handle, target.volume.as_ref(), node_id).iter().any(|successor| successor.attached) {
+    if target.wanted_by(view, &note.node, node_id).iter().any(|successor| successor.attached) {
         return Action::EndOrphan(disk, node_id.clone());
     }
     if !note.kind.is_undone() || !view.driver.can.publish {
@@ -68,7 +68,7 @@ fn undo(view: &View, Orphaned { note, target }: &Orphaned, progress: &Progress) 
     let others = || view.attachments_of(&target.handle, target.volume.as_ref(), None);
     let is_awaited =
         || progress.attempt.found_live || others().iter().any(|it| it.node == note.node && !it.meta.deleting);
-    if has_id && is_awaited() || !view.wanted_by(&target.handle, target.volume.as_ref(), &note.node_id).is_empty() {
+    if has_id && is_awaited() || !target.wanted_by(view, &note.node, &note.node_id).is_empty() {
         return Err(Action::Requeue);
     }
     let call = target.unpublish(&note.node_id, progress.need_secret(target.secret.as_ref())?);

@@ -69,6 +69,21 @@ fn a_detach_does_not_leave_the_disk_to_an_intent_that_is_being_withdrawn() {
 }
 
 #[test]
+fn a_detach_spares_an_attachment_whose_disk_only_its_name_tells() {
+    scenario("", async |sim| {
+        sim.add_node("n");
+        sim.add_volume("v", Kind::default());
+        sim.inherit("v", "n");
+        sim.edit(|volumes: &mut Table<Volume>| volumes.remove("v"));
+        sim.start("a");
+        let twin = sim.attached("vb", "n").await;
+        sim.delete(&twin);
+        sim.until(|| sim.is_gone(&twin)).await;
+        assert_eq!(sim.published().len(), 1);
+    });
+}
+
+#[test]
 fn a_write_that_hangs_holds_up_its_node_for_a_second_at_most() {
     scenario("--worker-threads=1", async |sim| {
         sim.start("a");

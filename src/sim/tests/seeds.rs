@@ -34,9 +34,10 @@ fn no_history_breaks_a_guarantee() {
     let (first, end) =
         range.split_once("..").map(|(first, end)| (first.parse().unwrap(), end.parse().unwrap())).unwrap();
     let (next, reached, failed) = (AtomicU64::new(first), Mutex::new(BTreeMap::new()), Mutex::new(Vec::new()));
+    let most_failures = 1 + (end - first) as usize / 2500;
     let run_seeds = || {
         let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        for seed in seeds.take_while(|seed| *seed < end && failed.lock().unwrap().is_empty()) {
+        for seed in seeds.take_while(|seed| *seed < end && failed.lock().unwrap().len() < most_failures) {
             let counts = catch_unwind(|| {
                 let world = random::run(seed, false);
                 world.judge.borrow().violation.is_none().then(|| world.counts.take())
