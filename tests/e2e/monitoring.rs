@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
-use testbed::http_get;
+use testbed::{Answer, Code, http_get};
 
-use crate::observability::serving;
+use crate::observability::{reaches, serving};
 use crate::support::*;
 use crate::{repository, scene};
 
@@ -51,6 +51,10 @@ async fn queries_name_only_metrics_and_labels_that_are_served() -> Result<()> {
     let scene = scene().await?;
     let (_attacher, port) = serving(&scene, &["--leader-election"])?;
     one_volume(&scene).await?.attached().await?;
+    // Some series exist only while something is stuck.
+    scene.driver.on_publish(|_| Answer::fail(Code::Internal, "the array is offline"));
+    scene.volume("stuck", "n").await?;
+    reaches(port, "csi_attacher_node_failing_seconds", &[], 0.0).await?;
     let (_, metrics) = http_get(port, "/metrics").await?;
     let samples = metrics.lines().filter(|line| !line.starts_with('#'));
     let served: BTreeSet<_> = samples.flat_map(names).chain(TARGET_LABELS).collect();
@@ -59,6 +63,9 @@ async fn queries_name_only_metrics_and_labels_that_are_served() -> Result<()> {
     for file in [alerts()?, dashboard] {
         // The one `query` that is no PromQL names the type of data source.
         let queries = strings(&file, &["expr", "query"]).into_iter().filter(|query| *query != "prometheus");
+        // A template quotes its query in backticks.
+        let templates = strings(&file, &["summary", "description"]).into_iter();
+        let queries = queries.chain(templates.flat_map(|template| template.split('`').skip(1).step_by(2)));
         let named: BTreeSet<_> = queries.flat_map(names).collect();
         assert!(named.contains("csi_attacher_oldest_pending_seconds"), "{named:?}");
         assert!(named.is_subset(&served), "not served: {:?}", named.difference(&served).collect::<Vec<_>>());

@@ -1,4 +1,4 @@
-# Lets the attacher report failures as Events.
+# Lets the attacher report failures as Events. The rule is cluster-wide, because a claim's Event goes in its namespace.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:
