@@ -83,12 +83,12 @@ async fn free_slots_go_round_the_nodes() -> Result<()> {
     attachments.push(one_volume(&scene).await?);
     settles_at(&scene, 1).await?;
 
-    // The calls are slow enough for the latecomer to be in line before its turn.
+    // The calls are slow enough for the latecomer to be queued before a slot is free.
     scene.driver.on_publish(|_| Answer::ok().delayed(A_WHILE / 5));
     call.open();
     all_attached(&attachments).await?;
-    let turn = scene.driver.publishes().iter().position(|call| call.request.volume_id == "v");
-    assert!(turn < Some(8), "the other node had turn {turn:?} of 11");
+    let position = scene.driver.publishes().iter().position(|call| call.request.volume_id == "v");
+    assert!(position < Some(8), "the other node had call {position:?} of 11");
     Ok(())
 }
 
@@ -158,5 +158,22 @@ async fn an_attachment_deleted_while_it_waits_for_a_slot_is_never_published() ->
     call.open();
     waiting.gone().await?;
     assert!(publishes(&scene, "late").is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn with_multi_attach_prevented_a_second_node_waits_for_the_first_ones_detach() -> Result<()> {
+    let scene = scene().await?;
+    let first = one_volume(&scene).await?;
+    let _attacher = scene.start(&["--prevent-multi-attach", NO_RETRY])?;
+    first.attached().await?;
+    scene.node("other").await?;
+    let second = scene.attachment("v", "other").await?;
+    assert_contains(&second.attach_error().await?, &scene.name("n"));
+    assert_eq!(publishes(&scene, "v"), ["id-n"]);
+
+    first.remove().await?;
+    second.attached().await?;
+    assert_eq!(scene.driver.nodes_of("v"), ["id-other"]);
     Ok(())
 }

@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use testbed::{Answer, Attacher, Fault, Proxy, Request, Scene, Signal, free_port, http_get, stays, until};
 
 use crate::{
+    observability::{answers, read},
     scene,
-    support::{NO_TIMEOUT, each, once},
+    support::{NO_TIMEOUT, assert_contains, each, once},
 };
 
 /// Expires within a test's patience.
@@ -148,6 +149,27 @@ async fn a_leader_without_its_driver_releases_the_lease_and_competes_again_later
 }
 
 #[tokio::test]
+async fn a_blind_leader_says_so_and_releases_the_lease_until_it_sees_again() -> Result<()> {
+    let port = free_port()?;
+    let endpoint = format!("--http-endpoint=127.0.0.1:{port}");
+    let (scene, leader, proxy) = led(&[&SHORT[..], &[&endpoint]].concat()).await?;
+    let blind = || read(port, "csi_attacher_blind", &[r#"resource="volumeattachments""#]);
+    assert_eq!(blind().await?, Some(0.0));
+
+    proxy.on_request(each(|request| request.is_about("volumeattachments"), Fault::Status(504)));
+    proxy.cut_connections();
+    assert_contains(&leader.logged("Blind").await?, "volumeattachments");
+    scene.lease().wait("is released", is_released).await?;
+    let (status, reason) = http_get(port, "/readyz").await?;
+    assert_eq!((status, blind().await?), (503, Some(1.0)));
+    assert_contains(&reason, "blind");
+
+    proxy.heal();
+    answers(port, "/readyz", 200).await?;
+    attacher_of(&scene, "second").await.map(drop)
+}
+
+#[tokio::test]
 async fn a_restarted_leader_takes_its_lease_back_at_once() -> Result<()> {
     let (scene, leader, _proxy) = led(&LONG).await?;
     leader.kill();
@@ -216,7 +238,7 @@ async fn a_leader_that_may_not_renew_says_why_cancels_its_calls_and_recovers() -
 }
 
 #[tokio::test]
-async fn a_claim_whose_reply_is_lost_is_recognised_as_our_own() -> Result<()> {
+async fn an_acquisition_whose_reply_is_lost_is_recognised_as_our_own() -> Result<()> {
     let scene = scene().await?;
     let proxy = scene.proxy()?;
     on_leases(&proxy, |request| request.method == "POST", Fault::LoseReply);

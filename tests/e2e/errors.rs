@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::json;
-use testbed::{Answer, Code, Fault, Object, Rights, free_port, http_get, until};
+use testbed::{Answer, Code, Fault, Object, Request, Rights, free_port, http_get, until};
 
 use crate::scene;
 use crate::support::*;
@@ -226,4 +226,63 @@ async fn being_denied_events_is_logged_once() -> Result<()> {
     attacher.logged("create events").await?;
     let mentions = async || Ok(attacher.log().lines().filter(|line| line.contains("create events")).count() == 1);
     testbed::stays("it is said once", A_WHILE, mentions).await
+}
+
+#[tokio::test]
+async fn a_failure_is_an_event_on_the_claim_in_any_namespace_where_the_rules_allow() -> Result<()> {
+    for rights in [Rights::Base, Rights::Events] {
+        let scene = scene().await?;
+        let team = scene.name("team");
+        scene.api.create(json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": team } })).await?;
+        let spec = json!({ "accessModes": ["ReadWriteOnce"], "resources": { "requests": { "storage": "1Gi" } } });
+        let metadata = json!({ "namespace": team, "name": scene.name("data") });
+        let claim = json!({ "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec });
+        let claim = scene.api.create(claim).await?;
+        let uid = claim.get().await?["metadata"]["uid"].take();
+        let reference = json!({ "kind": "PersistentVolumeClaim", "namespace": team, "name": claim.name(), "uid": uid });
+        scene.driver.on_publish(once(Answer::fail(Code::Internal, "the array is offline")));
+        scene.node("n").await?;
+        let attachment = scene.volume_with("v", "n", json!({ "spec": { "claimRef": reference } })).await?;
+        let attacher = scene.attacher().rights(rights).flags([QUICK_RETRY]).start()?;
+
+        attachment.attached().await?;
+        if rights == Rights::Base {
+            attacher.logged("create events").await?;
+        } else {
+            let event = event(&scene, &claim, "the array is offline").await?;
+            assert_eq!((&event["metadata"]["namespace"], &event["involvedObject"]["uid"]), (&json!(team), &uid));
+        }
+        attachment.remove().await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_log_length_cuts_the_logged_error_and_not_the_status() -> Result<()> {
+    let scene = scene().await?;
+    let said = format!("the start{}the end", ".".repeat(100));
+    scene.driver.on_publish(always(Answer::fail(Code::Internal, &said)));
+    let attachment = one_volume(&scene).await?;
+    let attacher = scene.start(&["--max-grpc-log-length=60", "--v=5"])?;
+    assert_contains(&attachment.attach_error().await?, &said);
+    assert_contains(&attacher.logged("Failed to attach").await?, "the start");
+    assert!(!attacher.log().contains("the end"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_finalizer_that_cannot_be_written_shows_in_the_status() -> Result<()> {
+    for (resource, status) in [("volumeattachments", 403), ("volumeattachments", 500), ("persistentvolumes", 500)] {
+        let scene = scene().await?;
+        let proxy = scene.proxy()?;
+        let is_finalizer = move |it: &Request| it.is_write() && it.is_about(resource) && !is_status_write(it);
+        proxy.on_request(each(is_finalizer, Fault::Status(status)));
+        let attachment = one_volume(&scene).await?;
+        let _attacher = scene.attacher().through(&proxy).flags([QUICK_RETRY]).start()?;
+        assert_contains(&attachment.attach_error().await?, &format!("patch {resource}"));
+        assert!(scene.driver.publishes().is_empty());
+        proxy.heal();
+        assert!(attachment.attached().await?["attachError"].is_null());
+    }
+    Ok(())
 }

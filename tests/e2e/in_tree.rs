@@ -74,6 +74,12 @@ async fn aws_elastic_block_store_and_its_rollback() -> Result<()> {
     let calls = "csi_sidecar_operations_seconds_count";
     observability::reaches(port, calls, &[observability::PUBLISH, r#"migrated="true""#], 2.0).await?;
     observability::reaches(port, calls, &[observability::PUBLISH, r#"migrated="false""#], 1.0).await?;
+    // Kubernetes has translated an inline volume already, so the Go attacher does not count it as migrated.
+    let csi = json!({ "driver": scene.driver.name(), "volumeHandle": "inline" });
+    let inline = json!({ "accessModes": ["ReadWriteOnce"], "csi": csi });
+    let source = json!({ "spec": { "source": { "persistentVolumeName": null, "inlineVolumeSpec": inline } } });
+    scene.attachment_with("inline", "n", source).await?.attached().await?;
+    observability::reaches(port, calls, &[observability::PUBLISH, r#"migrated="false""#], 2.0).await?;
 
     let (pv, attachment) = create(&scene, "undone", "vol-0c", ebs(json!({ "volumeID": "vol-0c" }))).await?;
     attachment.attached().await?;
@@ -83,7 +89,7 @@ async fn aws_elastic_block_store_and_its_rollback() -> Result<()> {
     attachment.remove().await?;
     until("the rolled-back volume is released", async || Ok(pv.finalizers().await?.is_empty())).await?;
 
-    let migrated = scene.api.object(format!("/api/v1/persistentvolumes/{}", scene.name("bare")));
+    let migrated = scene.pv_of("bare");
     assert_eq!(migrated.finalizers().await?, [scene.finalizer()]);
     migrated.patch(json!({ "metadata": { "annotations": { MIGRATED_TO: null } } })).await?;
     until("the detached volume is released", async || Ok(migrated.finalizers().await?.is_empty())).await

@@ -16,6 +16,7 @@ mod in_tree;
 mod lifecycle;
 mod monitoring;
 mod observability;
+mod orphans;
 mod plugin;
 mod process;
 mod record;
@@ -23,7 +24,6 @@ mod repository;
 mod requests;
 mod stale;
 mod support;
-mod vanished;
 mod writes;
 
 use std::path::PathBuf;

@@ -24,7 +24,7 @@ fn sample(metrics: &str, metric: &str, labels: &[&str]) -> Option<f64> {
     metrics.lines().find(is_it)?.rsplit(' ').next()?.parse().ok()
 }
 
-async fn read(port: u16, metric: &str, labels: &[&str]) -> Result<Option<f64>> {
+pub async fn read(port: u16, metric: &str, labels: &[&str]) -> Result<Option<f64>> {
     Ok(sample(&http_get(port, "/metrics").await?.1, metric, labels))
 }
 
@@ -99,6 +99,28 @@ async fn a_backlog_shows_in_the_age_of_the_oldest_pending_operation() -> Result<
     assert!(is_zero(&attach).await?);
     scene.driver.on_unpublish(|_| Answer::ok());
     until("the backlog is gone", || is_zero(&detach)).await
+}
+
+#[tokio::test]
+async fn calls_that_hang_show_as_slots_in_use_and_then_as_a_suspect_node() -> Result<()> {
+    let scene = scene().await?;
+    scene.driver.on_publish(|_| Answer::hang());
+    let attachment = one_volume(&scene).await?;
+    let (_attacher, port) = serving(&scene, &[QUICK_RETRY, "--timeout=1s"])?;
+    answers(port, "/readyz", 200).await?;
+    reaches(port, "csi_attacher_slots_in_use", &[r#"operation="attach""#], 1.0).await?;
+    assert_eq!(read(port, "csi_attacher_slots_in_use", &[r#"operation="detach""#]).await?, Some(0.0));
+    reaches(port, "csi_attacher_suspect_nodes", &[], 1.0).await?;
+    reaches(port, "csi_attacher_node_failing_seconds", &[&scene.name("n")], 0.1).await?;
+    reaches(port, "csi_attacher_oldest_pending_info", &[&scene.name("v"), &scene.name("n")], 1.0).await?;
+
+    scene.driver.on_publish(|_| Answer::ok());
+    attachment.attached().await?;
+    for metric in ["csi_attacher_slots_in_use", "csi_attacher_suspect_nodes"] {
+        until(&format!("{metric} is 0"), async || Ok(read(port, metric, &[]).await? == Some(0.0))).await?;
+    }
+    assert_eq!(read(port, "csi_attacher_node_failing_seconds", &[]).await?, None);
+    Ok(())
 }
 
 #[tokio::test]

@@ -151,15 +151,15 @@ async fn a_relist_reveals_what_the_watch_missed() -> Result<()> {
     let scene = scene().await?;
     let proxy = scene.proxy()?;
     scene.node("n").await?;
-    let pv = scene.pv("vanishing").await?;
-    let vanishing = scene.attachment("vanishing", "n").await?;
+    let pv = scene.pv("forced").await?;
+    let forced = scene.attachment("forced", "n").await?;
     let deleted = scene.volume("deleted", "n").await?;
     let _attacher = scene.attacher().through(&proxy).start()?;
-    vanishing.attached().await?;
+    forced.attached().await?;
     deleted.attached().await?;
 
     proxy.stall_watches("volumeattachments");
-    vanishing.force_delete().await?;
+    forced.force_delete().await?;
     pv.delete().await?;
     deleted.delete().await?;
     let created = scene.volume("created", "n").await?;

@@ -109,6 +109,11 @@ impl Scene {
         self.create("v1", "PersistentVolume", &self.name(volume), spec, patch).await
     }
 
+    /// The PersistentVolume of this name, which need not exist.
+    pub fn pv_of(&self, volume: &str) -> Object {
+        self.api.object(format!("/api/v1/persistentvolumes/{}", self.name(volume)))
+    }
+
     /// Creates a VolumeAttachment under the name that Kubernetes would give it.
     pub async fn attachment(&self, volume: &str, node: &str) -> Result<Object> {
         self.attachment_with(volume, node, json!({})).await

@@ -1,9 +1,10 @@
-//! Attachments that are forced away, finalizer and all.
+//! Disks whose attachment is forced away, finalizer and all.
 
 use anyhow::Result;
 use serde_json::json;
-use testbed::{Answer, Attacher, Gate, Scene, stays, until};
+use testbed::{Answer, Attacher, Code, Gate, Rights, Scene, stays, until};
 
+use crate::observability::{reaches, read, serving};
 use crate::support::*;
 use crate::{drift, scene};
 
@@ -34,10 +35,35 @@ async fn keeps_the_disk(scene: &Scene) -> Result<()> {
 async fn a_first_publish_that_nobody_wants_any_more_is_undone() -> Result<()> {
     let scene = scene().await?;
     let (_attacher, call) = forced_away_in_flight(&scene).await?;
-    scene.driver.on_unpublish(once(Answer::fail(testbed::Code::Internal, "try again")));
+    scene.driver.on_unpublish(once(Answer::fail(Code::Internal, "try again")));
     call.open();
     let undone = async || Ok(unpublishes(&scene, "v").len() == 2 && scene.driver.published().is_empty());
     until("the publish is undone", undone).await
+}
+
+#[tokio::test]
+async fn a_note_is_reported_and_survives_a_kill_and_the_next_process_undoes_it() -> Result<()> {
+    let (metric, kind) = ("csi_attacher_orphans", [r#"kind="NeverAttached""#]);
+    let scene = scene().await?;
+    let (call, attachment, pv) = (hold_next_publish(&scene), one_volume(&scene).await?, scene.pv_of("v"));
+    scene.driver.on_unpublish(always(Answer::fail(Code::Unavailable, "the array is offline")));
+    let witness = scene.attacher().rights(Rights::Events).flags([NO_TIMEOUT]).start()?;
+    call.reached().await?;
+    attachment.force_delete().await?;
+    call.open();
+    let event = event(&scene, &pv, "its attachment went during the publish").await?;
+    let noted = pv.wait("has a note", |pv| pv["metadata"]["annotations"][ORPHANS].is_string()).await?;
+    assert_eq!(event["involvedObject"]["uid"], noted["metadata"]["uid"]);
+    until("the disk is published", async || Ok(scene.driver.nodes_of("v") == ["id-n"])).await?;
+    witness.kill();
+
+    let (next, port) = serving(&scene, &[QUICK_RETRY])?;
+    next.logged("Cannot unpublish an orphan").await?;
+    reaches(port, metric, &kind, 1.0).await?;
+    scene.driver.on_unpublish(|_| Answer::ok());
+    pv.wait("has no note", |pv| pv["metadata"]["annotations"][ORPHANS].is_null()).await?;
+    assert_eq!(scene.driver.published(), []);
+    until("it is counted no more", async || Ok(read(port, metric, &kind).await? == Some(0.0))).await
 }
 
 #[tokio::test]
