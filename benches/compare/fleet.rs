@@ -8,7 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use testbed::{Attacher, Cluster, Launch, Mirror, Object, Options, Scene};
 
-use crate::{Turn, awaiting};
+use crate::{Trial, awaiting};
 
 const NODES: usize = 50;
 const REQUESTS_IN_FLIGHT: usize = 16;
@@ -40,12 +40,8 @@ impl Fleet {
         Ok(Self { attachments: Mirror::of_attachments(&scene.cluster).await?, scene })
     }
 
-    pub fn attacher(&self, turn: &Turn) -> Launch<'_> {
-        self.scene.attacher().binary(&turn.binary).quiet()
-    }
-
-    pub fn pv(&self, volume: &str) -> Object {
-        self.scene.api.object(format!("/api/v1/persistentvolumes/{}", self.scene.name(volume)))
+    pub fn attacher(&self, trial: &Trial) -> Launch<'_> {
+        self.scene.attacher().binary(&trial.binary).quiet()
     }
 
     /// Creates a PV with the fields that a cloud driver's provisioner writes and, if `held`, the attacher's finalizer.
@@ -87,14 +83,14 @@ impl Fleet {
         let attachment = self.scene.attachment_of(volume, node);
         attachment.patch(json!({ "metadata": { "finalizers": null, "annotations": null } })).await?;
         attachment.patch_status(json!({ "attached": false, "attachmentMetadata": null, "attachError": null })).await?;
-        self.pv(volume).patch(json!({ "metadata": { "finalizers": null } })).await
+        self.scene.pv_of(volume).patch(json!({ "metadata": { "finalizers": null } })).await
     }
 
     /// Removes a volume and its attachment. No attacher may be running.
     pub async fn discard(&self, volume: &str, node: &str) -> Result<()> {
         let attachment = self.scene.attachment_of(volume, node);
         attachment.force_delete().await?;
-        self.pv(volume).force_delete().await?;
+        self.scene.pv_of(volume).force_delete().await?;
         self.attachments.until(|census| !census.has(attachment.name())).await
     }
 

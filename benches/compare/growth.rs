@@ -9,7 +9,7 @@ use testbed::{Attacher, Fault, Mirror, Options, Proxy, eventually};
 use tokio::time::sleep;
 
 use crate::fleet::{Fleet, each, node};
-use crate::{Bench, MIB, Part, TUNED, Turn, awaiting};
+use crate::{Bench, MIB, Part, TUNED, Trial, awaiting};
 
 /// The first so many volumes are on the node that is drained.
 const DRAINED: usize = 250;
@@ -36,8 +36,8 @@ pub async fn run(bench: &Bench) -> Result<()> {
         if bench.wants(Part::LargeCluster) && bench.options.sizes.iter().all(|&other| other <= size) {
             large_cluster(bench, &fleet, size).await?;
         }
-        for turn in bench.turns().iter().filter(|_| bench.wants(Part::Growth)) {
-            Growth { bench, fleet: &fleet, turn, size, proxy: fleet.scene.proxy()? }.measure().await?;
+        for trial in bench.trials().iter().filter(|_| bench.wants(Part::Growth)) {
+            Growth { bench, fleet: &fleet, trial, size, proxy: fleet.scene.proxy()? }.measure().await?;
         }
     }
     Ok(())
@@ -46,15 +46,15 @@ pub async fn run(bench: &Bench) -> Result<()> {
 async fn large_cluster(bench: &Bench, own: &Fleet, size: usize) -> Result<()> {
     let stranger = Fleet::join(own.scene.cluster.clone()).await?;
     for (fleet, whose) in [(own, "its own"), (&stranger, "another driver's")] {
-        for turn in bench.turns() {
+        for trial in bench.trials() {
             let attachment = fleet.request("new", "n0").await?;
             let start = Instant::now();
-            let attacher = fleet.attacher(&turn).flags(TUNED).start()?;
+            let attacher = fleet.attacher(&trial).flags(TUNED).start()?;
             fleet.attached(&attacher, &attachment).await?;
             let among = format!("among {size} volumes, {whose}");
-            bench.table.add(&turn, &format!("Start to first attach {among}, s"), start.elapsed().as_secs_f64());
+            bench.table.add(&trial, &format!("Start to first attach {among}, s"), start.elapsed().as_secs_f64());
             sleep(Duration::from_secs(3)).await;
-            bench.table.add(&turn, &format!("Peak memory {among}, MiB"), attacher.peak_resident()? as f64 / MIB);
+            bench.table.add(&trial, &format!("Peak memory {among}, MiB"), attacher.peak_resident()? as f64 / MIB);
             drop(attacher);
             fleet.discard("new", "n0").await?;
         }
@@ -66,7 +66,7 @@ async fn large_cluster(bench: &Bench, own: &Fleet, size: usize) -> Result<()> {
 struct Growth<'a> {
     bench: &'a Bench,
     fleet: &'a Fleet,
-    turn: &'a Turn,
+    trial: &'a Trial,
     size: usize,
     proxy: Proxy,
 }
@@ -88,7 +88,7 @@ impl Growth<'_> {
         let drained = self.drain(&attacher).await?;
         each(0..drained, async |index| self.fleet.adopt(&format!("v{index}"), "drained").await).await?;
         // This takes longer than all the rest together.
-        if self.turn.repeat == 0 {
+        if self.trial.repeat == 0 {
             self.delete_pvs(&attacher).await?;
         }
         self.stop(attacher).await?;
@@ -100,7 +100,7 @@ impl Growth<'_> {
     async fn start(&self, flags: &[&str]) -> Result<(Attacher, Mark)> {
         let attachment = self.fleet.request("new", "n0").await?;
         let start = Mark(Instant::now(), Duration::ZERO);
-        let launch = self.fleet.attacher(self.turn).through(&self.proxy);
+        let launch = self.fleet.attacher(self.trial).through(&self.proxy);
         let attacher = launch.flags(TUNED).flags(ELECTION).flags(flags).start()?;
         self.fleet.attached(&attacher, &attachment).await?;
         Ok((attacher, start))
@@ -140,7 +140,7 @@ impl Growth<'_> {
         Ok(count)
     }
 
-    /// Deletes as many detached PVs as there are attached ones, up to a limit. The attached ones stay for the next turn.
+    /// Deletes as many detached PVs as there are attached ones, up to a limit. The attached ones stay for the next trial.
     async fn delete_pvs(&self, attacher: &Attacher) -> Result<()> {
         let volumes = Mirror::of_volumes(&self.fleet.scene.cluster).await?;
         let (count, left) = (MAX_DELETED.min(self.size), volumes.now(|census| census.count()));
@@ -148,7 +148,7 @@ impl Growth<'_> {
         volumes.until(|census| census.count() == left + count).await?;
         settle(attacher).await?;
         let start = Mark::now(attacher)?;
-        each(0..count, async |index| self.fleet.pv(&format!("old{index}")).delete().await).await?;
+        each(0..count, async |index| self.fleet.scene.pv_of(&format!("old{index}")).delete().await).await?;
         awaiting(attacher, volumes.until(|census| census.count() == left)).await?;
         self.report(&format!("deleting {count} PVs"), attacher, start).await
     }
@@ -188,7 +188,7 @@ impl Growth<'_> {
     }
 
     fn add(&self, phase: &str, unit: &str, value: f64) {
-        self.bench.table.add(self.turn, &format!("{} volumes, {phase}: {unit}", self.size), value);
+        self.bench.table.add(self.trial, &format!("{} volumes, {phase}: {unit}", self.size), value);
     }
 }
 

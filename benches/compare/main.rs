@@ -2,6 +2,7 @@
 
 mod fleet;
 mod growth;
+mod outage;
 mod quick;
 mod table;
 
@@ -59,15 +60,17 @@ enum Part {
     Failover,
     /// An attach while calls for another node hang
     HungNode,
+    /// Two backlogs, ten dead nodes, and a back end that takes one call for each node; measured once
+    Outage,
     /// Start-up time and memory among many volumes, our driver's or another's
     LargeCluster,
     /// Start-up, relist, resync, drain and PV deletion at each size
     Growth,
 }
 
-/// One binary's turn at one measurement.
+/// One measurement of one binary.
 #[derive(Clone)]
-struct Turn {
+struct Trial {
     /// The table's column: 0 for ours.
     column: usize,
     binary: PathBuf,
@@ -84,24 +87,24 @@ impl Bench {
         self.options.only.is_empty() || self.options.only.contains(&part)
     }
 
-    /// The binaries take turns at going first, so that neither always meets a warmer or fuller server.
-    fn turns(&self) -> Vec<Turn> {
+    /// The binaries alternate in going first, so that neither always meets a warmer or fuller server.
+    fn trials(&self) -> Vec<Trial> {
         let round = |repeat| {
             let binaries = [&self.options.ours].into_iter().chain(&self.options.peer).cloned();
-            let mut turns: Vec<_> =
-                binaries.enumerate().map(|(column, binary)| Turn { column, binary, repeat }).collect();
+            let mut trials: Vec<_> =
+                binaries.enumerate().map(|(column, binary)| Trial { column, binary, repeat }).collect();
             if repeat % 2 == 1 {
-                turns.reverse();
+                trials.reverse();
             }
-            turns
+            trials
         };
         (0..self.options.repeats).flat_map(round).collect()
     }
 
     async fn run(&self) -> Result<()> {
-        for turn in self.turns().iter().filter(|turn| turn.repeat == 0) {
-            let file = fs::metadata(&turn.binary).with_context(|| turn.binary.display().to_string())?;
-            self.table.add(turn, "Binary, MB", file.len() as f64 / 1e6);
+        for trial in self.trials().iter().filter(|trial| trial.repeat == 0) {
+            let file = fs::metadata(&trial.binary).with_context(|| trial.binary.display().to_string())?;
+            self.table.add(trial, "Binary, MB", file.len() as f64 / 1e6);
         }
         for &part in Part::value_variants().iter().filter(|&&part| self.wants(part)) {
             match part {
@@ -110,6 +113,7 @@ impl Bench {
                 Part::TunedBurst => quick::tuned_burst(self).await?,
                 Part::Failover => quick::failover(self).await?,
                 Part::HungNode => quick::hung_node(self).await?,
+                Part::Outage => outage::run(self).await?,
                 Part::LargeCluster | Part::Growth => return growth::run(self).await,
             }
         }

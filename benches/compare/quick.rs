@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use crate::fleet::{Fleet, each, node};
 use crate::table::median;
-use crate::{Bench, MIB, TUNED, Turn, awaiting};
+use crate::{Bench, MIB, TUNED, Trial, awaiting};
 
 const SECOND: Duration = Duration::from_secs(1);
 const HUNG_CALLS: usize = 30;
@@ -16,10 +16,10 @@ const HUNG_CALLS: usize = 30;
 pub async fn latency(bench: &Bench) -> Result<()> {
     let fleet = Fleet::start(Options::default()).await?;
     let count = bench.options.burst as usize / 10;
-    for turn in bench.turns() {
-        let attacher = fleet.attacher(&turn).flags(TUNED).start()?;
+    for trial in bench.trials() {
+        let attacher = fleet.attacher(&trial).flags(TUNED).start()?;
         fleet.attached(&attacher, &fleet.request("v0", "n0").await?).await?;
-        bench.table.add(&turn, "Idle memory, MiB", attacher.resident()? as f64 / MIB);
+        bench.table.add(&trial, "Idle memory, MiB", attacher.resident()? as f64 / MIB);
         let mut samples = Vec::new();
         for volume in (1..=count).map(|index| format!("v{index}")) {
             fleet.provision(&volume, false).await?;
@@ -29,7 +29,7 @@ pub async fn latency(bench: &Bench) -> Result<()> {
             fleet.attached(&attacher, &fleet.scene.attachment(&volume, "n0").await?).await?;
             samples.push(start.elapsed().as_secs_f64() * 1e3);
         }
-        bench.table.add(&turn, "One attach, median ms", median(&samples).context("no samples")?);
+        bench.table.add(&trial, "One attach, median ms", median(&samples).context("no samples")?);
         drop(attacher);
         each(0..count + 1, async |index| fleet.discard(&format!("v{index}"), "n0").await).await?;
     }
@@ -40,9 +40,9 @@ pub async fn default_burst(bench: &Bench) -> Result<()> {
     let count = bench.options.burst as usize / 10;
     let fleet = Fleet::start(Options::default()).await?;
     fleet.scene.driver.on_publish(|_| Answer::ok().delayed(Duration::from_millis(100)));
-    for (index, turn) in bench.turns().iter().enumerate() {
-        let (_attacher, seconds) = burst(&fleet, turn, &[], count, index == 0).await?;
-        bench.table.add(turn, &format!("Default flags, {count} attaches of 100 ms each, s"), seconds);
+    for (index, trial) in bench.trials().iter().enumerate() {
+        let (_attacher, seconds) = burst(&fleet, trial, &[], count, index == 0).await?;
+        bench.table.add(trial, &format!("Default flags, {count} attaches of 100 ms each, s"), seconds);
     }
     Ok(())
 }
@@ -54,22 +54,22 @@ pub async fn tuned_burst(bench: &Bench) -> Result<()> {
         let writes = fleet.scene.cluster.audit()?.iter().filter(|entry| entry.is_write()).count();
         Ok((writes, fleet.scene.driver.publishes().len()))
     };
-    for (index, turn) in bench.turns().iter().enumerate() {
+    for (index, trial) in bench.trials().iter().enumerate() {
         let before = tally()?;
-        let (attacher, seconds) = burst(&fleet, turn, &TUNED, count, index == 0).await?;
+        let (attacher, seconds) = burst(&fleet, trial, &TUNED, count, index == 0).await?;
         // Work that trails the last attach counts too.
         sleep(SECOND).await;
         let (cpu, after) = (attacher.cpu_time()?, tally()?);
-        bench.table.add(turn, &format!("Tuned flags, {count} attaches, s"), seconds);
-        bench.table.add(turn, "CPU for each attach, ms", cpu.as_secs_f64() * 1e3 / count as f64);
-        bench.table.add(turn, "API writes for each attach", (after.0 - before.0) as f64 / count as f64);
-        bench.table.add(turn, "Driver calls for each attach", (after.1 - before.1) as f64 / count as f64);
+        bench.table.add(trial, &format!("Tuned flags, {count} attaches, s"), seconds);
+        bench.table.add(trial, "CPU for each attach, ms", cpu.as_secs_f64() * 1e3 / count as f64);
+        bench.table.add(trial, "API writes for each attach", (after.0 - before.0) as f64 / count as f64);
+        bench.table.add(trial, "Driver calls for each attach", (after.1 - before.1) as f64 / count as f64);
     }
     Ok(())
 }
 
 /// Times an attacher from its start until it has attached `count` waiting volumes, which the `first` burst creates.
-async fn burst(fleet: &Fleet, turn: &Turn, flags: &[&str], count: usize, first: bool) -> Result<(Attacher, f64)> {
+async fn burst(fleet: &Fleet, trial: &Trial, flags: &[&str], count: usize, first: bool) -> Result<(Attacher, f64)> {
     each(0..count, async |index| {
         let (volume, node) = (format!("v{index}"), node(index));
         if first { fleet.request(&volume, &node).await.map(drop) } else { fleet.reset(&volume, &node).await }
@@ -77,15 +77,15 @@ async fn burst(fleet: &Fleet, turn: &Turn, flags: &[&str], count: usize, first: 
     .await?;
     fleet.attachments.until(|census| (census.count(), census.count_attached()) == (count, 0)).await?;
     let start = Instant::now();
-    let attacher = fleet.attacher(turn).flags(flags).start()?;
+    let attacher = fleet.attacher(trial).flags(flags).start()?;
     awaiting(&attacher, fleet.attachments.until(|census| census.count_attached() == count)).await?;
     Ok((attacher, start.elapsed().as_secs_f64()))
 }
 
 pub async fn failover(bench: &Bench) -> Result<()> {
     let fleet = Fleet::start(Options::default()).await?;
-    for (index, turn) in bench.turns().iter().enumerate() {
-        let replica = |host| fleet.attacher(turn).hostname(host).flags(["--leader-election"]).start();
+    for (index, trial) in bench.trials().iter().enumerate() {
+        let replica = |host| fleet.attacher(trial).hostname(host).flags(["--leader-election"]).start();
         let leader = replica("leader")?;
         fleet.attached(&leader, &fleet.request(&format!("before{index}"), "n0").await?).await?;
         let standby = replica("standby")?;
@@ -94,7 +94,7 @@ pub async fn failover(bench: &Bench) -> Result<()> {
         leader.signal(Signal::TERM)?;
         leader.exited().await?;
         fleet.attached(&standby, &fleet.request(&format!("after{index}"), "n0").await?).await?;
-        bench.table.add(turn, "SIGTERM to the leader until the next attach, s", start.elapsed().as_secs_f64());
+        bench.table.add(trial, "SIGTERM to the leader until the next attach, s", start.elapsed().as_secs_f64());
         drop(standby);
         fleet.forget_leader().await?;
     }
@@ -105,16 +105,16 @@ pub async fn hung_node(bench: &Bench) -> Result<()> {
     let fleet = Fleet::start(Options::default()).await?;
     let driver = &fleet.scene.driver;
     driver.on_publish(|request| if request.node_id == "id-n0" { Answer::hang() } else { Answer::ok() });
-    for turn in bench.turns() {
+    for trial in bench.trials() {
         each(0..HUNG_CALLS, async |index| fleet.request(&format!("v{index}"), "n0").await).await?;
         // The API rate is lifted and the workers stay as they are by default.
-        let attacher = fleet.attacher(&turn).flags(&TUNED[..2]).start()?;
+        let attacher = fleet.attacher(&trial).flags(&TUNED[..2]).start()?;
         until("calls hang", async || Ok(driver.in_flight() > 0)).await?;
         sleep(SECOND).await;
         let start = Instant::now();
         fleet.attached(&attacher, &fleet.request("urgent", "n1").await?).await?;
         let figure = format!("One attach while {HUNG_CALLS} hang on another node, s");
-        bench.table.add(&turn, &figure, start.elapsed().as_secs_f64());
+        bench.table.add(&trial, &figure, start.elapsed().as_secs_f64());
         drop(attacher);
         fleet.discard("urgent", "n1").await?;
         each(0..HUNG_CALLS, async |index| fleet.discard(&format!("v{index}"), "n0").await).await?;

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::fmt;
 
-use crate::Turn;
+use crate::Trial;
 
 const COLUMNS: [&str; 2] = ["ours", "peer"];
 
@@ -12,14 +12,14 @@ const COLUMNS: [&str; 2] = ["ours", "peer"];
 pub struct Table(RefCell<Vec<(String, [Vec<f64>; 2])>>);
 
 impl Table {
-    pub fn add(&self, turn: &Turn, figure: &str, value: f64) {
-        eprintln!("{:4} {:>9}  {figure}", COLUMNS[turn.column], rounded(value));
+    pub fn add(&self, trial: &Trial, figure: &str, value: f64) {
+        eprintln!("{:4} {:>9}  {figure}", COLUMNS[trial.column], rounded(value));
         let mut rows = self.0.borrow_mut();
         let row = rows.iter().position(|(name, _)| name == figure).unwrap_or_else(|| {
             rows.push((figure.to_owned(), Default::default()));
             rows.len() - 1
         });
-        rows[row].1[turn.column].push(value);
+        rows[row].1[trial.column].push(value);
     }
 }
 
