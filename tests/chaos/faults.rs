@@ -51,7 +51,7 @@ pub fn schedule(cycles: usize, rng: &mut Rng) -> Vec<Fault> {
 impl Fault {
     pub async fn strike(self, scene: &Scene, replicas: &mut [Replica; 2], rng: &mut Rng) -> Result<()> {
         let [a, b] = replicas;
-        let (leader, standby) = if a.claims().last() > b.claims().last() { (a, b) } else { (b, a) };
+        let (leader, standby) = if a.renewals().last() > b.renewals().last() { (a, b) } else { (b, a) };
         match self {
             Self::Sigkill => {
                 leader.attacher.kill();
@@ -106,7 +106,8 @@ pub fn make_unreliable(driver: &Driver, rng: &mut Rng) {
         0..2 => Answer::fail(Code::NotFound, "not found, supposedly"),
         2..4 => Answer::fail_after_effect(Code::Internal, "done, and failed all the same"),
         4 => Answer::hang(),
-        5..25 => Answer::ok().delayed(Duration::from_millis(20)),
+        // Long enough for the attacher to see a deletion during the call.
+        5..25 => Answer::ok().delayed(Duration::from_millis(100)),
         _ => Answer::ok(),
     };
     let (publish, unpublish) = (die(rng), die(rng));

@@ -7,7 +7,7 @@ use testbed::{Call, Code, Driver};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Crime {
-    /// An attachment went away and its disk stayed.
+    /// A disk was published before or after its attachment, although no race was lost.
     LeakedDisk,
     /// A disk was unpublished while its attachment was not being deleted.
     DiskTaken,
@@ -15,7 +15,7 @@ pub enum Crime {
     FalseAttached,
     /// A PV went away while it was attached.
     UnprotectedVolume,
-    /// A process called although the last one to have claimed the Lease was another.
+    /// A process called although the last one to have acquired or renewed the Lease was another.
     SecondCaller,
 }
 
@@ -30,24 +30,37 @@ pub struct Look {
     pub published: bool,
 }
 
+/// How the API server took an attachment's DELETE.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Deletion {
+    /// It had no finalizer, or stayed until that was removed.
+    Orderly,
+    /// It gained its first finalizer during the request, and was removed all the same
+    /// (<https://github.com/kubernetes/kubernetes/issues/77988>).
+    LostRace,
+    /// The reply was lost, so it may have been either.
+    Unknown,
+}
+
 /// One attachment from creation to disappearance.
 #[derive(Clone, Debug)]
 pub struct Life {
     pub volume: String,
     pub node_id: String,
     /// Just before it was created.
-    pub created: Instant,
+    pub created: Look,
     /// When it was seen attached, unless it was deleted first.
     pub attached: Option<Look>,
     /// Just before it was deleted.
     pub doomed: Look,
+    pub deletion: Deletion,
     pub gone: Look,
     pub outlived_its_pv: bool,
 }
 
 /// A write that made or kept a process the Lease's holder, at the time when it was on its way to the API server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Claim {
+pub struct Renewal {
     pub at: Instant,
     pub pid: u32,
 }
@@ -59,11 +72,11 @@ pub struct Record {
     lives: Vec<Life>,
     calls: Calls,
     /// In order of time.
-    claims: Vec<Claim>,
+    renewals: Vec<Renewal>,
 }
 
 impl Record {
-    pub fn gather(driver: &Driver, lives: Vec<Life>, mut claims: Vec<Claim>) -> Self {
+    pub fn gather(driver: &Driver, lives: Vec<Life>, mut renewals: Vec<Renewal>) -> Self {
         let mut calls = Calls::new();
         for Call { request, at, caller, outcome } in driver.publishes() {
             let call = Call { request: true, at, caller, outcome };
@@ -73,23 +86,34 @@ impl Record {
             let call = Call { request: false, at, caller, outcome };
             calls.entry((request.volume_id, request.node_id)).or_default().push(call);
         }
-        claims.sort();
-        Self { lives, calls, claims }
+        renewals.sort();
+        Self { lives, calls, renewals }
+    }
+
+    /// Whether the driver was asked, during or after `life`, to publish and then to unpublish its disk.
+    pub fn was_undone(&self, life: &Life) -> bool {
+        let mut calls = self.calls_of(life).filter(|call| call.at > life.created.at);
+        calls.any(|call| call.request) && calls.any(|call| !call.request)
+    }
+
+    /// The publishes, and then the unpublishes, of the same disk and node ID at any time.
+    fn calls_of(&self, life: &Life) -> impl Iterator<Item = &Call<bool>> {
+        self.calls.get(&(life.volume.clone(), life.node_id.clone())).into_iter().flatten()
     }
 
     /// Every violation, with its evidence.
     pub fn verdict(&self) -> Vec<(Crime, String)> {
         let mut crimes = Vec::new();
         for life in &self.lives {
-            let calls = self.calls.get(&(life.volume.clone(), life.node_id.clone())).into_iter().flatten();
-            let calls: Vec<_> = calls.filter(|call| (life.created..life.gone.at).contains(&call.at)).collect();
+            let calls: Vec<_> =
+                self.calls_of(life).filter(|call| (life.created.at..life.gone.at).contains(&call.at)).collect();
             crimes.extend(crimes_of(life, &calls).map(|crime| (crime, format!("{life:?} {calls:?}"))));
         }
         for (disk, calls) in &self.calls {
             for call in calls {
-                let claim = self.claims[..self.claims.partition_point(|claim| claim.at < call.at)].last();
-                if claim.is_none_or(|claim| Some(claim.pid) != call.caller) {
-                    crimes.push((Crime::SecondCaller, format!("{disk:?} {call:?} after {claim:?}")));
+                let renewal = self.renewals[..self.renewals.partition_point(|renewal| renewal.at < call.at)].last();
+                if renewal.is_none_or(|renewal| Some(renewal.pid) != call.caller) {
+                    crimes.push((Crime::SecondCaller, format!("{disk:?} {call:?} after {renewal:?}")));
                 }
             }
         }
@@ -102,7 +126,7 @@ fn crimes_of(life: &Life, calls: &[&Call<bool>]) -> impl Iterator<Item = Crime> 
     let unpublished_early = calls.iter().any(|call| !call.request && call.at < life.doomed.at);
     let lost = life.attached.is_some_and(|look| look.published) && !life.doomed.published;
     let charges = [
-        (Crime::LeakedDisk, life.gone.published),
+        (Crime::LeakedDisk, life.created.published || life.gone.published && life.deletion == Deletion::Orderly),
         (Crime::DiskTaken, unpublished_early || lost),
         (Crime::FalseAttached, life.attached.is_some_and(|look| !look.published || !confirmed(look.at))),
         (Crime::UnprotectedVolume, life.outlived_its_pv),
@@ -119,9 +143,10 @@ fn an_early_unpublish_and_an_unconfirmed_attach_are_found_from_the_calls() {
     let life = Life {
         volume: "v".into(),
         node_id: "n".into(),
-        created: start,
+        created: look(0, false),
         attached: Some(look(2, true)),
         doomed: look(4, true),
+        deletion: Deletion::Orderly,
         gone: look(6, false),
         outlived_its_pv: false,
     };

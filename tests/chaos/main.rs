@@ -5,6 +5,7 @@
 
 mod faults;
 mod judge;
+mod orphans;
 mod replica;
 mod workload;
 
@@ -16,12 +17,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use serde_json::json;
-use testbed::{Cluster, Options, Scene, until};
+use testbed::{Capability, Cluster, Options, Scene, until};
 use tokio::time::sleep;
 
-use judge::{Crime, Record};
+use judge::{Crime, Deletion, Record};
+use orphans::{Fate, Orphan};
 use replica::Replica;
 use workload::Workload;
+
+const LISTING: [Capability; 3] =
+    [Capability::PublishUnpublishVolume, Capability::ListVolumes, Capability::ListVolumesPublishedNodes];
 
 fn binary() -> PathBuf {
     std::env::var_os("ATTACHER").map_or_else(|| env!("CARGO_BIN_EXE_csi-attacher").into(), PathBuf::from)
@@ -31,8 +36,35 @@ fn setting(name: &str, default: usize) -> Result<usize> {
     std::env::var(name).map_or(Ok(default), |value| value.parse().with_context(|| format!("reading {name}")))
 }
 
-fn verdict(scene: &Scene, workload: &Workload, replicas: &[Replica]) -> Vec<(Crime, String)> {
-    Record::gather(&scene.driver, workload.lives(), replicas.iter().flat_map(Replica::claims).collect()).verdict()
+fn record(scene: &Scene, workload: &Workload, replicas: &[Replica]) -> Record {
+    Record::gather(&scene.driver, workload.lives(), replicas.iter().flat_map(Replica::renewals).collect())
+}
+
+/// Fails unless each disk that may have lost its attachment is undone or reported. Prints which, and clears them.
+async fn account_for_orphans(scene: &Scene, workload: &Workload<'_>, replicas: &[Replica]) -> Result<()> {
+    let mut lives = workload.lives();
+    let (early, lost) =
+        (count(&lives, |it| it.attached.is_none()), count(&lives, |it| it.deletion == Deletion::LostRace));
+    lives.retain(|life| life.deletion != Deletion::Orderly);
+    println!("{early} deleted early: {lost} lost the race with the first finalizer, {} may have", lives.len() - lost);
+
+    let orphans = lives.iter().map(|life| Orphan { volume: life.volume.clone(), node_id: life.node_id.clone() });
+    let orphans: Vec<_> = orphans.collect();
+    let fates = orphans::settled(scene, replicas, &orphans).await?;
+    let [cleared, noted, listed] =
+        [Fate::Cleared, Fate::Noted, Fate::Listed].map(|it| count(&fates, |fate| *fate == it));
+    let record = record(scene, workload, replicas);
+    let undone =
+        lives.iter().zip(&fates).filter(|(life, fate)| **fate == Fate::Cleared && record.was_undone(life)).count();
+    println!(
+        "orphans: {undone} undone, {noted} reported with a note, {listed} found only by the listing, {} never published",
+        cleared - undone
+    );
+    orphans::clear(scene, replicas, &orphans, &fates).await
+}
+
+fn count<T>(items: &[T], is_counted: impl Fn(&T) -> bool) -> usize {
+    items.iter().filter(|item| is_counted(item)).count()
 }
 
 #[tokio::test]
@@ -41,6 +73,7 @@ async fn the_guarantees_hold_under_every_fault() -> Result<()> {
     println!("CHAOS_SEED={seed} CHAOS_CYCLES={cycles}");
     let mut rng = Rng::with_seed(seed.try_into()?);
     let scene = Scene::new(Cluster::start(Options::default()).await?, binary())?;
+    scene.driver.set_capabilities(&LISTING);
     faults::make_unreliable(&scene.driver, &mut rng);
     let workload = Workload::new(&scene).await?;
     let mut replicas = [Replica::start(&scene, &[])?, Replica::start(&scene, &[])?];
@@ -65,9 +98,10 @@ async fn the_guarantees_hold_under_every_fault() -> Result<()> {
     };
     let outcome = tokio::try_join!(workload.run(workload_rng), strike);
 
-    let crimes = verdict(&scene, &workload, &replicas);
+    let crimes = record(&scene, &workload, &replicas).verdict();
     ensure!(crimes.is_empty(), "{} violations, among them {:#?}", crimes.len(), &crimes[..crimes.len().min(10)]);
     outcome?;
+    account_for_orphans(&scene, &workload, &replicas).await?;
     assert_eq!(scene.driver.published(), [], "disks are left over");
     let (publishes, unpublishes) = (scene.driver.publishes().len(), scene.driver.unpublishes().len());
     println!(
@@ -97,7 +131,7 @@ async fn the_judge_finds_every_kind_of_violation() -> Result<()> {
             // The object may be gone by now, which only spoils this attempt.
             let _ = match rng.u8(..3) {
                 0 => attachment.patch(strip).await,
-                1 => workload.pv(&volume).patch(strip).await,
+                1 => scene.pv_of(&volume).patch(strip).await,
                 _ => {
                     scene.driver.set_nodes(&volume, &[]);
                     attachment.patch_status(json!({ "attached": true })).await
@@ -108,7 +142,7 @@ async fn the_judge_finds_every_kind_of_violation() -> Result<()> {
     let found = RefCell::new(BTreeSet::new());
     let convicted = until("every kind of violation is found", async || {
         sleep(Duration::from_millis(500)).await;
-        found.borrow_mut().extend(verdict(&scene, &workload, &replicas).into_iter().map(|(crime, _)| crime));
+        found.borrow_mut().extend(record(&scene, &workload, &replicas).verdict().into_iter().map(|(crime, _)| crime));
         Ok(found.borrow().len() == Crime::KINDS)
     });
     tokio::select! {
@@ -116,6 +150,22 @@ async fn the_judge_finds_every_kind_of_violation() -> Result<()> {
         Err(error) = workload.run(Rng::with_seed(1)) => Err(error),
         never = sabotage => never,
     }
+}
+
+#[tokio::test]
+async fn the_judge_tells_an_unreported_orphan_from_a_reported_one() -> Result<()> {
+    let scene = Scene::new(Cluster::shared().await?, binary())?;
+    scene.driver.set_capabilities(&LISTING);
+    scene.node("n").await?;
+    scene.pv("v").await?;
+    scene.driver.set_nodes("v", &["id-n"]);
+    let orphans = [Orphan { volume: "v".into(), node_id: "id-n".into() }];
+    assert_eq!(orphans::fates(&scene, &[], &orphans).await?, [Fate::Unreported]);
+
+    let replicas = [Replica::start(&scene, &[])?];
+    replicas[0].attacher.logged("Became the leader").await?;
+    assert_eq!(orphans::settled(&scene, &replicas, &orphans).await?, [Fate::Listed]);
+    orphans::clear(&scene, &replicas, &orphans, &[Fate::Listed]).await
 }
 
 #[tokio::test]

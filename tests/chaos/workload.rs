@@ -7,11 +7,10 @@ use anyhow::{Context, Result};
 use fastrand::Rng;
 use futures::future::try_join_all;
 use http::Method;
-use serde_json::{Value, json};
 use testbed::{Mirror, Object, Scene, until};
 use tokio::time::{sleep, timeout};
 
-use crate::judge::{Life, Look};
+use crate::judge::{Deletion, Life, Look};
 
 /// How many volumes move at a time.
 pub const LANES: usize = 24;
@@ -36,7 +35,7 @@ impl<'a> Workload<'a> {
         Ok(Self { scene, attachments, lives: RefCell::default(), cycles: Cell::new(0), winding_down: Cell::new(false) })
     }
 
-    /// Runs until [`Self::wind_down`], and then until every attachment and PV is gone.
+    /// Runs until [`Self::wind_down`], and then until every attachment is gone, and every PV that can have no orphan.
     pub async fn run(&self, mut rng: Rng) -> Result<()> {
         try_join_all((0..LANES).map(|lane| self.lane(lane, rng.fork()))).await.map(drop)
     }
@@ -59,14 +58,10 @@ impl<'a> Workload<'a> {
         }
     }
 
-    pub fn pv(&self, volume: &str) -> Object {
-        self.scene.api.object(format!("/api/v1/persistentvolumes/{}", self.scene.name(volume)))
-    }
-
     async fn lane(&self, lane: usize, mut rng: Rng) -> Result<()> {
-        for generation in (0..).take_while(|_| !self.winding_down.get()) {
+        'volumes: for generation in (0..).take_while(|_| !self.winding_down.get()) {
             let volume = format!("v{lane}-{generation}");
-            let pv = self.pv(&volume);
+            let pv = self.scene.pv_of(&volume);
             insist(&pv, true, || self.scene.pv(&volume)).await?;
             let mut last = false;
             while !last {
@@ -75,7 +70,13 @@ impl<'a> Workload<'a> {
                 let Ok(life) = timeout(PATIENCE, self.live(&volume, node, last, &mut rng)).await else {
                     anyhow::bail!("stuck: {}", self.scene.attachment_of(&volume, node).get().await?);
                 };
-                self.note(life?);
+                let life = life?;
+                let may_be_orphaned = life.deletion != Deletion::Orderly;
+                self.note(life);
+                // Its publish may still be on its way, and a later attachment would hide what becomes of it.
+                if may_be_orphaned {
+                    continue 'volumes;
+                }
             }
             let released = async {
                 while pv.exists().await.unwrap_or(true) {
@@ -93,38 +94,43 @@ impl<'a> Workload<'a> {
         let name = attachment.name();
         let look = || Look { published: self.scene.driver.nodes_of(volume).contains(&node_id), at: Instant::now() };
 
-        let created = Instant::now();
+        let created = look();
         insist(&attachment, true, || self.scene.attachment(volume, node)).await?;
         self.attachments.until(|census| census.has(name)).await?;
         let mut attached = None;
         // Some are deleted in the middle of being attached.
-        if last || rng.u8(..16) != 0 {
+        if last || rng.u8(..8) != 0 {
             self.attachments.until(|census| census.is_attached(name)).await?;
             attached = Some(look());
         }
-        let pv = self.pv(volume);
+        let pv = self.scene.pv_of(volume);
         if last {
             insist(&pv, false, || pv.delete()).await?;
         }
-        sleep(Duration::from_millis(rng.u64(..50))).await;
+        // The first finalizer comes soon, and the race with it is wanted.
+        sleep(Duration::from_millis(rng.u64(..if attached.is_some() { 50 } else { 10 }))).await;
         let outlived_its_pv = last && pv.exists().await.is_ok_and(|exists| !exists);
 
         let doomed = look();
-        match attached {
-            Some(_) => insist(&attachment, false, || attachment.delete()).await?,
-            None => insist(&attachment, false, || self.delete_unchanged(&attachment)).await?,
-        }
+        let deletion = self.delete(&attachment).await?;
+        // One that is attached has had its finalizer for long.
+        let deletion = if attached.is_some() { Deletion::Orderly } else { deletion };
         self.attachments.until(|census| !census.has(name)).await?;
         let gone = look();
-        Ok(Life { volume: volume.into(), node_id, created, attached, doomed, gone, outlived_its_pv })
+        Ok(Life { volume: volume.into(), node_id, created, attached, doomed, deletion, gone, outlived_its_pv })
     }
 
-    /// Without a precondition, the API server may remove an object that gains its first finalizer during the request
-    /// (<https://github.com/kubernetes/kubernetes/issues/77988>). No attacher can make up for that and be killed too.
-    async fn delete_unchanged(&self, object: &Object) -> Result<Value> {
-        let version = object.get().await?["metadata"]["resourceVersion"].take();
-        let options = json!({ "preconditions": { "resourceVersion": version } });
-        self.scene.api.expect(Method::DELETE, object.path(), Some(&options)).await
+    /// A plain DELETE, as the controller manager sends it. The reply is the object as it was left or removed.
+    async fn delete(&self, attachment: &Object) -> Result<Deletion> {
+        let deletion = Cell::new(Deletion::Unknown);
+        let request = async || {
+            let metadata = &self.scene.api.expect(Method::DELETE, attachment.path(), None).await?["metadata"];
+            let is_lost = metadata["finalizers"].is_array() && metadata["deletionTimestamp"].is_null();
+            deletion.set(if is_lost { Deletion::LostRace } else { Deletion::Orderly });
+            Ok(())
+        };
+        insist(attachment, false, request).await?;
+        Ok(deletion.get())
     }
 
     fn note(&self, life: Life) {
