@@ -261,5 +261,5 @@ tests:
             exp_annotations:
               summary: "Disks that may be published to a node with no attachment: 2 of kind Listed."
               description: The driver is d.
-              runbook_url: docs/monitoring.md#there-are-orphans
+              runbook_url: docs/troubleshooting.md#an-orphan
       - { eval_time: 27m, alertname: CSIAttacherOrphans }

@@ -128,4 +128,4 @@ groups:
         annotations:
           summary: "Disks that may be published to a node with no attachment: {{ $value }} of kind {{ $labels.kind }}."
           description: *driver
-          runbook_url: docs/monitoring.md#there-are-orphans
+          runbook_url: docs/troubleshooting.md#an-orphan
