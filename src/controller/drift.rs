@@ -23,12 +23,18 @@ use crate::{
     },
 };
 
+const LIST_POLL: Duration = Duration::from_millis(200);
+
 pub async fn run(state: &RefCell<State>, csi: &impl Connection, term: &Term, config: &Config, period: Duration) {
     // Repairs can only follow listings, so their backoff is counted in the listing's period.
     let retry = Backoff::of_retries(config);
     let backoff =
         Backoff { start: retry.start.max(period.saturating_mul(2)), max: retry.max.max(period.saturating_mul(16)) };
     let mut history = History { backoff, omitted: BTreeMap::new(), unexpected: Unexpected::new() };
+    // Until then, the cache may hold attachments that the last leader has detached.
+    while !state.borrow().cluster.knowledge.attachments_listed {
+        sleep(LIST_POLL).await;
+    }
     while state.borrow().term.role == Role::Leading {
         match list(state, csi, term, config.max_entries).await.map(DriftCheck::finish) {
             Ok((missing, unexpected)) => {

@@ -90,7 +90,7 @@ pub(super) enum Presence {
 
 impl Progress {
     pub fn repairing() -> Self {
-        Self { repair: Some(Repair::Wanted), history: History::MaybeMounted, ..Self::default() }
+        Self { repair: Some(Repair::Wanted), ..Self::default() }
     }
 
     pub fn is_repair(&self) -> bool {

@@ -72,6 +72,23 @@ fn a_new_leader_releases_no_volume_on_the_word_of_its_cache() {
 }
 
 #[test]
+fn a_new_leader_neither_repairs_nor_reports_what_the_last_one_has_detached() {
+    scenario(&format!("{ELECT} --reconcile-sync=1s"), async |sim| {
+        let leader = sim.start("a");
+        let name = sim.attached("v", "n").await;
+        let standby = sim.start("b");
+        sim.pass(SECOND).await;
+        sim.set_watch_fault(&standby, 0, WatchFault::Stalled);
+        sim.delete(&name);
+        sim.pass(SECOND).await;
+        sim.fail_request("list", Fault::LateRequest(3 * SECOND));
+        leader.terminated.cancel();
+        sim.pass(MINUTE).await;
+        assert!(standby.leads() && sim.events.borrow().is_empty() && sim.notes("v").is_empty());
+    });
+}
+
+#[test]
 fn deleting_the_lease_makes_no_second_leader() {
     scenario(ELECT, async |sim| {
         let replicas = ["a", "a2", "b"].map(|pod| sim.start(pod));
