@@ -8,7 +8,7 @@ use std::{
 use k8s_openapi::api::core::v1::NodeSelectorTerm;
 
 use super::mark::Mark;
-use crate::model::{self, AccessModes, PublishContext, Spec, Text, names};
+use crate::model::{self, AccessModes, PublishContext, Spec, Text, disk, names};
 
 /// What makes two PersistentVolumes, or one and an inline volume, the same disk.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,6 +26,11 @@ impl Disk {
     pub fn from_unique_name(name: &str) -> Option<Self> {
         let (driver, handle) = name.strip_prefix("kubernetes.io/csi/")?.split_once('^')?;
         Some(Self { driver: driver.into(), handle: handle.into() })
+    }
+
+    /// Also under another spelling of the handle, as in-tree volumes have.
+    pub fn is(&self, other: &Self) -> bool {
+        self.driver == other.driver && disk::is_same(&self.driver, &self.handle, &other.handle)
     }
 
     pub fn attachment_name(&self, node: &str) -> String {
@@ -205,6 +210,12 @@ pub struct Node {
     pub outage: Option<Outage>,
     pub out_of_service: bool,
     pub labels: BTreeMap<String, String>,
+}
+
+impl Node {
+    pub fn uses(&self, disk: &Disk) -> bool {
+        self.in_use.iter().any(|used| used.is(disk))
+    }
 }
 
 /// A `Ready` condition that is not true.

@@ -121,7 +121,7 @@ pub fn mount(snapshot: &Snapshot, volume: &str, spec: &Spec, node: &Text, node_i
             "volume {volume} is not attached to node {node}; run `kubectl attachments attach {volume} --node {node}`"
         ));
     }
-    if snapshot.get::<Node>(node)?.is_some_and(|it| it.in_use.contains(&disk)) {
+    if snapshot.get::<Node>(node)?.is_some_and(|it| it.uses(&disk)) {
         return refuse(in_use(volume, node));
     }
     not_elsewhere(snapshot, volume, spec, node)?;
@@ -161,7 +161,7 @@ fn use_of(snapshot: &Snapshot, volume: &str, attachment: &Attachment) -> Decided
             "node {node} is not found, so it is unknown whether its machine still has volume {volume} mounted"
         )));
     };
-    Ok(disk.is_some_and(|disk| status.in_use.contains(&disk)).then(|| in_use(volume, node)))
+    Ok(disk.is_some_and(|disk| status.uses(&disk)).then(|| in_use(volume, node)))
 }
 
 /// Refuses a single-node volume that another node holds, or that a pod on another node uses.
@@ -188,7 +188,7 @@ fn not_elsewhere(snapshot: &Snapshot, volume: &str, spec: &Spec, node: &Text) ->
 
 /// The PersistentVolumes that name `disk`.
 fn aliases<'a>(snapshot: &'a Snapshot, disk: &Disk) -> Decided<Vec<&'a Volume>> {
-    Ok(snapshot.all::<Volume>()?.values().filter(|volume| volume.disk().as_ref() == Some(disk)).collect())
+    Ok(snapshot.all::<Volume>()?.values().filter(|volume| volume.disk().is_some_and(|it| it.is(disk))).collect())
 }
 
 fn names<'a>(volumes: &[&'a Volume]) -> Vec<&'a str> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use crate::{
-    model::{self, Source, Spec, Text, names},
+    model::{Source, Spec, Text, disk, names},
     plugin::{
         objects::{Attachment, Claim, ClaimOwner, Disk, Lease, Node, Pod, PodSource, Volume},
         snapshot::{Decided, Snapshot, split},
@@ -83,7 +83,9 @@ pub fn possible_users<'a>(
         for volume in &pod.volumes {
             let uses = match &volume.source {
                 PodSource::Other => false,
-                PodSource::Inline(spec) => spec.as_ref().is_ok_and(|spec| Some(&Disk::of(spec)) == disk),
+                PodSource::Inline(spec) => {
+                    spec.as_ref().is_ok_and(|spec| disk.is_some_and(|disk| Disk::of(spec).is(disk)))
+                }
                 PodSource::Claim { key, owner } => match claim(snapshot, pod, key, *owner)? {
                     Ok((claim, _)) | Err(ClaimFault::Unbound(claim)) => {
                         claim.volume.as_deref().is_some_and(|name| volumes.contains(&name))
@@ -114,7 +116,7 @@ pub fn attachments<'a>(
             continue;
         }
         match (core.own_handle(), core.volume_name()) {
-            (Some(handle), _) => found.extend((*handle == disk.handle).then_some(attachment)),
+            (Some(handle), _) => found.extend(disk::is_same(&disk.driver, handle, &disk.handle).then_some(attachment)),
             _ if names::is_hashed(&core.meta.name) => {
                 let name = expected.entry(&core.node).or_insert_with(|| disk.attachment_name(&core.node));
                 found.extend((*core.meta.name == **name).then_some(attachment));
@@ -126,7 +128,7 @@ pub fn attachments<'a>(
         snapshot.all::<Volume>()?;
     }
     for (attachment, name) in unclear {
-        if snapshot.get::<Volume>(name)?.and_then(Volume::disk).as_ref() == Some(disk) {
+        if snapshot.get::<Volume>(name)?.and_then(Volume::disk).is_some_and(|it| it.is(disk)) {
             found.push(attachment);
         }
     }
@@ -169,7 +171,7 @@ pub fn keys(pods: &[&Pod]) -> String {
 /// The single-node disks that are attached to more than one node, each with a name to call it by.
 pub fn multi_attached(snapshot: &Snapshot) -> Decided<BTreeMap<Disk, Text>> {
     let (volumes, nodes) = (snapshot.all::<Volume>()?, snapshot.all::<Node>()?);
-    let mut by_disk = BTreeMap::<_, Vec<_>>::new();
+    let mut by_key = BTreeMap::<_, Vec<_>>::new();
     for attachment @ Attachment { core, .. } in snapshot.all::<Attachment>()?.values().filter(|it| it.core.attached) {
         let volume = core.volume_name().and_then(|name| volumes.get(name));
         let spec = match &core.source {
@@ -177,16 +179,21 @@ pub fn multi_attached(snapshot: &Snapshot) -> Decided<BTreeMap<Disk, Text>> {
             _ => volume.and_then(|it| it.core.spec.as_ref().ok()),
         };
         if let Some(disk) = disk_of(attachment, volume, nodes.get(&core.node)) {
-            by_disk.entry(disk).or_default().push((core, spec));
+            let is_single_node = spec.is_some_and(|it| !it.profile.access_modes.is_multi_node());
+            let key = disk::DiskKey::of(&disk.driver, &disk.handle);
+            by_key.entry(key).or_default().push((disk, core, is_single_node));
         }
     }
-    let conflict = |(disk, all): (Disk, Vec<(&model::Attachment, Option<&Spec>)>)| {
-        let (single, _) =
-            all.iter().find(|(_, spec)| spec.is_some_and(|it| !it.profile.access_modes.is_multi_node()))?;
-        let name = single.volume_name().unwrap_or(&disk.handle).clone();
-        all.iter().any(|(other, _)| other.node != single.node).then_some((disk, name))
-    };
-    Ok(by_disk.into_iter().filter_map(conflict).collect())
+    let mut found = BTreeMap::new();
+    for alike in by_key.values() {
+        for (disk, single, _) in alike.iter().filter(|(.., is_single_node)| *is_single_node) {
+            for (other, ..) in alike.iter().filter(|(other, core, _)| core.node != single.node && other.is(disk)) {
+                let name = single.volume_name().unwrap_or(&disk.handle);
+                found.extend([disk, other].map(|disk| (disk.clone(), name.clone())));
+            }
+        }
+    }
+    Ok(found)
 }
 
 /// The driver's Lease and its key. A driver that has moved leaves an old one in another namespace.

@@ -1,6 +1,9 @@
 //! One summary for each driver. The fields and their names are those of `status -o json`, and so a promise.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use serde::Serialize;
 
@@ -27,7 +30,7 @@ pub struct DriverStatus {
     /// Those with the most attachments first.
     pub dead_nodes: Vec<DeadNode>,
     /// Single-node volumes that are attached to several nodes.
-    pub multi_attached: Vec<Text>,
+    pub multi_attached: BTreeSet<Text>,
     /// The oldest first.
     pub orphans: Vec<VolumeOrphan>,
 }
@@ -197,6 +200,6 @@ mod tests {
         assert_eq!(Vec::from_iter(groups), [(2, "second"), (1, "third")]);
         let dead = status.dead_nodes.iter().map(|it| (&*it.node, it.state, it.attachments));
         assert_eq!(Vec::from_iter(dead), [("b", "unreachable", 2), ("gone", "deleted", 1)]);
-        assert_eq!((status.lease, status.multi_attached), (LeaseState::Missing, vec!["data".into()]));
+        assert_eq!((status.lease, status.multi_attached), (LeaseState::Missing, ["data".into()].into()));
     }
 }

@@ -81,3 +81,21 @@ fn mounting() {
         (|w| { w.attach("a"); w.hide::<CsiNode>() }, "hidden: get csinodes"),
     ], |snapshot| mount(snapshot, "data", &fixtures::spec("disk"), &"a".into(), "id-a").map(|found| format!("{found:?}")));
 }
+
+#[test]
+fn a_disk_is_one_under_each_spelling_of_its_handle() {
+    let world = || {
+        World::with(|world| {
+            for (name, node, place) in [("data", "a", "UNSPECIFIED/zones/UNSPECIFIED"), ("alias", "b", "p/zones/z")] {
+                world.volume(name, &format!("projects/{place}/disks/d"));
+                let spec = world.edit::<Volume>(name).core.spec.as_mut().unwrap();
+                std::sync::Arc::make_mut(&mut spec.profile).driver = "pd.csi.storage.gke.io".into();
+                let core = &mut world.request_as(name, name, node).core;
+                (core.attacher, core.attached) = ("pd.csi.storage.gke.io".into(), true);
+            }
+        })
+    };
+    let refusal = world().decide(|snapshot| attach(snapshot, "data", &"a".into())).unwrap_err();
+    assert!(refusal.contains("node b holds it"), "{refusal}");
+    assert_eq!(world().decide(resolve::multi_attached).unwrap().len(), 2);
+}

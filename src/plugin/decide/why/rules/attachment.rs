@@ -146,7 +146,7 @@ pub fn missing(case: &Case) -> Outcome {
 
 pub fn unwanted(case: &Case) -> Outcome {
     let (attachment, (name, node)) = (given(case.subject.filter(|it| it.is_usable()))?, case.node()?);
-    when(!case.disk.as_ref().is_some_and(|disk| node.in_use.contains(disk)))?;
+    when(!case.disk.as_ref().is_some_and(|disk| node.uses(disk)))?;
     when(case.users_on(name, Some(attachment))?.is_empty())?;
     let message = format!("no pod on node {name} uses it");
     match attachment.mark {

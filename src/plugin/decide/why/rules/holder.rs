@@ -37,7 +37,7 @@ impl<'a> Holder<'a> {
         let (attachment, (disk, _)) = (case.holder()?, case.placement()?);
         let name = &attachment.core.node;
         let (node, pods) = (visible(case.snapshot.get::<Node>(name))?, visible(case.users_on(name, Some(attachment)))?);
-        Ok(Self { attachment, name, node, pods, in_use: node.flatten().map(|node| node.in_use.contains(disk)) })
+        Ok(Self { attachment, name, node, pods, in_use: node.flatten().map(|node| node.uses(disk)) })
     }
 
     fn message(&self, now: i64) -> String {
@@ -142,7 +142,7 @@ pub fn node_status(case: &Case) -> Outcome {
     let (name, node) = given(nodes.find(|(name, node)| *name != own && node.attached.contains(disk)))?;
     let next = match node.outage {
         Some(_) => advice::dead_node(name, node),
-        None if node.in_use.contains(disk) => format!("Stop its pod on {name}. {}", advice::stuck_mount(name)),
+        None if node.uses(disk) => format!("Stop its pod on {name}. {}", advice::stuck_mount(name)),
         None => RESTART_CONTROLLER_MANAGER.into(),
     };
     problem(format!("{HELD} {name}: its volumesAttached lists the volume, though no VolumeAttachment does"), next)

@@ -47,7 +47,7 @@ pub fn mounted_without_attachment(case: &Case) -> Outcome {
 
 pub fn in_use_without_pod(case: &Case) -> Outcome {
     let (disk, (name, node)) = (given(case.disk.as_ref())?, case.node()?);
-    when(case.pod.is_none() && node.outage.is_none() && node.in_use.contains(disk))?;
+    when(case.pod.is_none() && node.outage.is_none() && node.uses(disk))?;
     when(case.users_on(name, case.subject)?.is_empty())?;
     problem(format!("node {name}: its volumesInUse lists the volume, but no pod there uses it"), stuck_mount(name))
 }
