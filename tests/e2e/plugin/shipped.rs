@@ -26,7 +26,8 @@ async fn one_role_reads_everything_and_the_other_acts() -> Result<()> {
     for user in [&view, &edit] {
         for line in ["why @web", "why pvc/@v", "why pv/@v", "why node/@a", "why deploy/@app", "status", "list"] {
             let out = stage.run(&format!("{line} {user}")).await?.ok().out;
-            assert!(!out.contains("forbidden"), "{out}");
+            // Other tests' attachments show too, with errors that say "is forbidden".
+            assert!(!out.contains("forbidden to"), "{out}");
         }
         stage.run(&format!("wait --node @a --for detached --must-exist {user}")).await?.ok();
     }
