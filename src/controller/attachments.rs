@@ -174,8 +174,9 @@ impl State {
                     self.end_orphan(disk, &call.node_id);
                 }
                 (_, Some(attachment)) if call.superseded => {
-                    let orphan = self.orphans.earlier_id_failed(&self.cluster.view(), attachment, &call.node_id);
-                    orphan.inspect(|orphan| self.orphan_found(orphan));
+                    let (view, progress) = (self.cluster.view(), &self.term.items.get(key)?.progress);
+                    let orphan = self.orphans.earlier_id_failed(&view, attachment, progress, &call.node_id);
+                    self.orphan_found(&orphan);
                 }
                 _ => {}
             }

@@ -1,6 +1,6 @@
 //! The bookkeeping behind each step of the volume queue's workers.
 
-use super::{state::State, waiters::Topic, work_queue::Next};
+use super::{state::State, waiters::Topic};
 use crate::{
     model::{Objects, Text, VolumeChange},
     reconcile::{self, Outcome, Request, Retry},
@@ -18,18 +18,18 @@ impl State {
         Some(request)
     }
 
-    pub fn volume_written(&mut self, name: &Text, request: &Request, outcome: &Outcome) -> Next {
+    pub fn volume_written(&mut self, name: &Text, request: &Request, outcome: &Outcome) -> Option<Retry> {
         self.reporter.outcome(None, request, outcome);
         if self.cluster.knowledge.releasing.extract_if(.., |releasing| releasing == name).count() > 0 {
             self.wake_all(Topic::Volume(name.clone()));
         }
         match (request, outcome) {
-            // The reply updates the cache, and the handlers add the key again if more is due.
+            // The volume has changed, by this write or another, so more may be due.
             (Request::PatchVolume(meta, _), Outcome::Volume(now)) if now.as_ref().is_none_or(|it| it.meta != *meta) => {
-                Next::Forget
+                None
             }
-            (_, Outcome::Unanswered(_)) => Next::Requeue(Retry::Soon),
-            _ => Next::Requeue(Retry::AfterBackoff),
+            (_, Outcome::Unanswered(_)) => Some(Retry::Soon),
+            _ => Some(Retry::AfterBackoff),
         }
     }
 }

@@ -51,8 +51,13 @@ impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
     }
 
     pub async fn sync_volume(&self, name: &Text) -> Next {
-        let Some(request) = self.state.borrow_mut().reconcile_volume(name) else { return Next::Forget };
-        self.send(&request, |state, outcome| state.volume_written(name, &request, outcome)).await
+        loop {
+            let Some(request) = self.state.borrow_mut().reconcile_volume(name) else { return Next::Forget };
+            let record = |state: &mut State, outcome: &Outcome| state.volume_written(name, &request, outcome);
+            if let Some(retry) = self.send(&request, record).await {
+                return Next::Requeue(retry);
+            }
+        }
     }
 
     async fn send_admitted(&self, key: &Key, first: &Request, second: Option<&Request>) -> ControlFlow<Next> {

@@ -113,9 +113,16 @@ impl Orphans {
     }
 
     /// Takes in that the detach of `attachment` could not unpublish an earlier node ID.
-    pub fn earlier_id_failed(&mut self, view: &View, attachment: &Attachment, node_id: &Text) -> Option<Orphaned> {
-        let target = Target::of(attachment, view.volume_of(attachment).as_deref())?;
-        Some(self.add(view, target, &attachment.node, node_id, OrphanKind::EarlierNodeID))
+    pub fn earlier_id_failed(
+        &mut self,
+        view: &View,
+        attachment: &Attachment,
+        progress: &Progress,
+        node_id: &Text,
+    ) -> Orphaned {
+        let target = Target::of(attachment, progress.volume(view, attachment).as_deref());
+        let target = target.unwrap_or_else(|| Target::unidentified(attachment));
+        self.add(view, target, &attachment.node, node_id, OrphanKind::EarlierNodeID)
     }
 
     /// Takes in that the PersistentVolume `name` is cached now. Returns the orphans whose disk was not known without it.

@@ -201,6 +201,38 @@ fn an_earlier_node_id_that_hangs_delays_neither_an_attach_elsewhere_nor_its_own_
 }
 
 #[test]
+fn an_earlier_node_id_is_reported_although_its_volume_is_not_cached() {
+    scenario("", async |sim| {
+        let leader = sim.start("a");
+        sim.add_node("n");
+        sim.pass(SECOND).await;
+        sim.set_watch_fault(&leader, 1, WatchFault::Stalled);
+        sim.add_volume("v", Kind::default());
+        let name = sim.inherit("v", "n");
+        sim.add_node("n");
+        sim.on_call(|call| if &*call.pair.1 == "n-0" { Answer::refuse(Code::Internal) } else { Answer::ok(1) });
+        sim.pass(SECOND).await;
+        sim.delete(&name);
+        sim.until(|| sim.is_gone(&name)).await;
+        assert_eq!(sim.count("VolumeOrphaned"), 1);
+    });
+}
+
+#[test]
+fn a_volume_is_released_although_the_write_of_its_notes_timed_out() {
+    scenario("", async |sim| {
+        sim.start("a");
+        sim.force_away_during_publish("v").await;
+        sim.fail_request("patch notes", Fault::LateRequest(60 * MINUTE));
+        sim.until(|| sim.calls(Operation::Detach) == 1).await;
+        sim.pass(SECOND).await;
+        sim.heal();
+        sim.delete_volume("v");
+        assert!(sim.until(|| !sim.has_volume("v")).await < 10 * SECOND);
+    });
+}
+
+#[test]
 fn a_successor_through_another_volume_is_published_as_its_own_volume_says() {
     scenario(NO_RETRY, async |sim| {
         sim.start("a");
