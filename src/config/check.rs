@@ -7,6 +7,7 @@ use jiff::SignedDuration;
 use super::{
     ApiRate, Config, LeaderElection,
     flags::{Api, Election, Flags, Http},
+    gates,
     values::Pairs,
 };
 use crate::telemetry::{HttpSettings, LogSettings};
@@ -27,10 +28,8 @@ pub fn settings(flags: Flags, ignored: &[OsString], pod_namespace: impl FnOnce()
         warnings.push(format!("flags end at the first argument that is no flag, so these are ignored: {ignored:?}"));
     }
 
-    let mut gates = merge(feature_gates);
-    let error_codes = gates.remove("MutableCSINodeAllocatableCount").unwrap_or(true);
-    let release_lease_on_exit = gates.remove("ReleaseLeaderElectionOnExit").unwrap_or(true);
-    warnings.extend(gates.keys().map(|name| format!("--feature-gates: {name} has no effect")));
+    let gates = gates::check(merge(feature_gates))?;
+    warnings.extend(gates.warnings);
 
     let mut retry_interval = |flag, given| {
         positive(given).filter(|interval| *interval >= MIN_RETRY_INTERVAL).unwrap_or_else(|| {
@@ -63,8 +62,8 @@ pub fn settings(flags: Flags, ignored: &[OsString], pod_namespace: impl FnOnce()
         api_rate: api_rate(&api)?,
         kubeconfig: given(api.kubeconfig).map(PathBuf::from),
         leader_election: election.leader_election.then(|| leader_election(election, pod_namespace)).transpose()?,
-        release_lease_on_exit,
-        error_codes,
+        release_lease_on_exit: gates.release_lease_on_exit,
+        error_codes: gates.error_codes,
         max_grpc_log_length: usize::try_from(log.max_grpc_log_length).ok().filter(|length| *length > 0),
         http: http_settings(http)?,
         log: LogSettings { verbosity: log.v, format: log.logging_format },

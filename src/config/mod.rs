@@ -2,6 +2,7 @@
 
 mod check;
 mod flags;
+mod gates;
 mod spelling;
 mod values;
 

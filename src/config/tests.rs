@@ -86,6 +86,20 @@ fn gates_and_labels_accumulate() {
 }
 
 #[test]
+fn a_gate_that_asks_for_work_we_lack_is_refused_only_when_it_is_named_and_ends_up_on() {
+    const GATE: &str = "CSIControllerGetNodeInfo";
+    for gates in [format!("{GATE}=true"), format!("{GATE}=false,AllAlpha=false -feature-gates={GATE}=1")] {
+        let Err(Exit::Invalid(message)) = parsed(&format!("-feature-gates={gates}")) else { panic!("{gates} passed") };
+        assert!(message.starts_with(&format!("--feature-gates: {GATE} is not supported")), "{message}");
+    }
+    assert_eq!(config(&format!("-feature-gates={GATE}=true -feature-gates={GATE}=false")), config(""));
+
+    let warns = |gates: &str| config(&format!("-feature-gates={gates}")).warnings.concat().contains(GATE);
+    assert!(warns("AllAlpha=true"));
+    assert!(!warns(&format!("AllAlpha=true,{GATE}=false")) && !warns("AllAlpha=false,AllBeta=true"));
+}
+
+#[test]
 fn the_api_rate_applies_once_either_flag_is_given() {
     let limited = |qps, burst| ApiRate::Limited { qps, burst };
     for (line, rate) in [

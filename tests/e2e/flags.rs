@@ -31,6 +31,16 @@ async fn gos_rarer_spellings_attach_a_volume() -> Result<()> {
     attach_with("--timeout=1ns --automaxprocs --vmodule=csi*=4 -timeout=1h --leader-election true --timeout=1ns").await
 }
 
+#[tokio::test]
+async fn a_gate_that_we_lack_stops_the_attacher_only_when_it_is_switched_on_by_name() -> Result<()> {
+    let refused = Command::new(binary()).arg("--feature-gates=CSIControllerGetNodeInfo=true").output()?;
+    let said = String::from_utf8(refused.stderr)?;
+    assert!(!refused.status.success() && said.contains("CSIControllerGetNodeInfo is not supported"), "{said}");
+
+    attach_with("--csi-address=$(ADDRESS) --feature-gates=CSIControllerGetNodeInfo=false,NoSuchGate=true").await?;
+    attach_with("--csi-address=$(ADDRESS) --feature-gates=AllAlpha=true,AllBeta=true").await
+}
+
 /// Does what the kubelet and a pod's mounts would do to `args`, but keeps everything on loopback.
 async fn attach_with(args: &str) -> Result<()> {
     let scene = scene().await?;
