@@ -13,7 +13,8 @@ package_files() {
 # Writes the stand-in's root file system to the tar file ARCHIVE.
 pack_base_files() {
   need apt-cache=apt dpkg=dpkg gcc=gcc
-  local links=$work/links
+  local links
+  links=$(dirname "$1")/links
   mkdir -p "$links"/{tmp,usr/local/bin}
   ln -s usr/{bin,sbin,lib,lib64} "$links"
   ln -s /usr/bin/gcc "$links/usr/local/bin/cc"
