@@ -8,4 +8,4 @@ runs:
         version=$(sed -n 's/^rust-version = "\(.*\)"$/\1/p' Cargo.toml)
         rustup toolchain install "$version" --profile minimal --component clippy,rustfmt
         rustup default "$version"
-    - uses: Swatinem/rust-cache@v2
+    - uses: Swatinem/rust-cache@6323deb102c322ba6fcbdcafc7e3dddab59af2b6 # v2.9.2
