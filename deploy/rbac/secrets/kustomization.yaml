@@ -2,6 +2,9 @@
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:
+  # This changes nothing. It fails the build where the role is absent, which a patch with a `target` does not.
+  # For a driver's own manifests, see docs/installing.md.
+  - patch: "{ apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: { name: csi-attacher } }"
   - target:
       kind: ClusterRole
       name: csi-attacher
