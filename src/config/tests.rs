@@ -185,7 +185,7 @@ fn help_and_version_need_no_valid_settings() {
 
 #[test]
 fn the_manual_lists_each_flag_with_its_default() {
-    let manual = include_str!("../../docs/flags.md");
+    let manual = include_str!("../../docs/configuration.md");
     let quoted = manual.split('`').skip(1).step_by(2);
     let documented: BTreeSet<_> = quoted.filter_map(|code| code.strip_prefix("--")?.split(['=', ' ']).next()).collect();
     let names = names();

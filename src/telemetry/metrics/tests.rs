@@ -89,7 +89,7 @@ fn the_manual_lists_each_metric_with_its_type_and_labels() {
             [format!("`{}`", family.name()), kind, labels.join(", ")].join("|")
         })
         .collect();
-    let rows = include_str!("../../../docs/metrics.md")
+    let rows = include_str!("../../../docs/monitoring.md")
         .lines()
         .filter(|row| row.starts_with("| `") && row.matches('|').count() == 5);
     let documented: BTreeSet<_> =
