@@ -1,8 +1,9 @@
 //! The manifests in `deploy/`. No kubelet runs here, so the tests start an attacher as its container describes.
 
-use std::fs;
+use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -13,6 +14,9 @@ use crate::binary;
 use crate::observability::answers;
 use crate::repository::{self, output};
 use crate::support::*;
+
+/// An API server takes this folder only with the Prometheus Operator's definitions.
+const NEEDS_CRDS: &str = "deploy/monitoring/operator";
 
 /// The folders under `dir` that can be applied by themselves, which a component cannot.
 fn kustomizations(dir: &Path) -> Result<Vec<PathBuf>> {
@@ -89,7 +93,7 @@ async fn assert_works(cluster: &Arc<Cluster>, workload: &Value, container: &Valu
 async fn everything_applies_and_each_attacher_in_it_works() -> Result<()> {
     let cluster = Cluster::start(Options::default()).await?;
     let (deploy, mut with_attacher) = (repository::path("deploy"), Vec::new());
-    for dir in kustomizations(&deploy)? {
+    for dir in kustomizations(&deploy)?.into_iter().filter(|dir| !dir.ends_with(NEEDS_CRDS)) {
         let objects = render(&cluster, &dir)?;
         apply(&cluster, &objects, &[])?;
         for (workload, container) in objects.iter().filter_map(|object| Some((object, attacher_in(object)?))) {
@@ -122,26 +126,150 @@ async fn pods_meet_the_restricted_security_standard_unless_their_driver_mounts()
     Ok(())
 }
 
+const OURS: &str = "registry.example.com/csi-attacher:v0.1.0";
+
+/// A folder with `files`, beside a checkout named as in the manual.
+fn overlay(cluster: &Cluster, files: &[(&str, &str)]) -> Result<PathBuf> {
+    let dir = cluster.sandbox().path(&format!("overlay-{}", fastrand::u64(..)));
+    fs::create_dir(&dir)?;
+    symlink(repository::path(""), dir.join("csi-attacher"))?;
+    files.iter().try_for_each(|(name, text)| fs::write(dir.join(name), text))?;
+    Ok(dir)
+}
+
+/// The `kustomization.yaml` in the manual that has `line`.
+fn documented(line: &str) -> Result<String> {
+    let page = repository::read("docs/installing.md")?;
+    let mut blocks = page.split("```").filter_map(|block| block.strip_prefix("yaml"));
+    Ok(blocks.find(|block| block.contains(line)).context(line.to_owned())?.to_owned())
+}
+
+/// What the manual's swap makes of `manifests`, in their order.
+fn swap(cluster: &Cluster, manifests: &str) -> Result<String> {
+    let kustomization = documented("deploy/swap")? + "sortOptions: { order: fifo }";
+    let dir = overlay(cluster, &[("kustomization.yaml", &kustomization), ("your-driver.yaml", manifests)])?;
+    output(cluster.kubectl()?.arg("kustomize").arg(dir))
+}
+
+fn check_swap(cluster: &Cluster, manifests: &str) -> Result<String> {
+    let file = overlay(cluster, &[("manifests.yaml", manifests)])?.join("manifests.yaml");
+    output(Command::new(repository::path("deploy/swap/check")).arg(OURS).stdin(File::open(file)?))
+}
+
+fn deployment(name: &str, container: Value) -> Value {
+    let labels = json!({ "app": name });
+    let template = json!({ "metadata": { "labels": labels }, "spec": { "containers": [container] } });
+    let spec = json!({ "selector": { "matchLabels": labels }, "template": template });
+    json!({ "apiVersion": "apps/v1", "kind": "Deployment", "metadata": { "name": name }, "spec": spec })
+}
+
 #[tokio::test]
 async fn the_swap_changes_the_attachers_image_and_nothing_else() -> Result<()> {
     let cluster = Cluster::shared().await?;
-    let (drivers, overlay) = (repository::read("tests/fixtures/drivers.yaml")?, cluster.sandbox().path("overlay"));
-    let kustomization = json!({
-        "resources": ["drivers.yaml"],
-        "components": ["swap"],
-        "images": [{ "name": "csi-attacher", "newName": "registry.example.com/ours", "newTag": "v1" }],
-        "sortOptions": { "order": "fifo" },
-    });
-    fs::create_dir(&overlay)?;
-    fs::write(overlay.join("kustomization.yaml"), kustomization.to_string())?;
-    fs::write(overlay.join("drivers.yaml"), &drivers)?;
-    symlink(repository::path("deploy/swap"), overlay.join("swap"))?;
-
+    let drivers = repository::read("tests/fixtures/drivers.yaml")?;
     let mut expected: Vec<Value> = serde_saphyr::from_multiple(&drivers)?;
     for (workload, attacher) in expected.iter_mut().zip([2, 0, 0]) {
-        workload["spec"]["template"]["spec"]["containers"][attacher]["image"] = json!("registry.example.com/ours:v1");
+        workload["spec"]["template"]["spec"]["containers"][attacher]["image"] = json!(OURS);
     }
-    let swapped = render(&cluster, &overlay)?;
+    let swapped: Vec<Value> = serde_saphyr::from_multiple(&check_swap(&cluster, &swap(&cluster, &drivers)?)?)?;
     assert_eq!(swapped, expected);
     apply(&cluster, &swapped, &["--dry-run=server"])
+}
+
+#[tokio::test]
+async fn the_swap_and_its_check_know_the_names_that_vendors_and_mirrors_give_the_image() -> Result<()> {
+    let cluster = Cluster::shared().await?;
+    let digest = format!("sha256:{}", "0a".repeat(32));
+    for image in [
+        "longhornio/csi-attacher:v4.12.0-20260101",
+        "rancher/mirrored-longhornio-csi-attacher:v4.12.0",
+        &format!("registry.example.com/openshift4/ose-csi-external-attacher-rhel9@{digest}"),
+        &format!("localhost:5000/csi-attacher-linux-amd64:v4.12.0@{digest}"),
+        "mirror.example.com/sig-storage_csi_attacher-fips:latest",
+    ] {
+        let driver = |image| deployment("driver", json!({ "name": "sidecar", "image": image })).to_string();
+        let swapped: Value = serde_saphyr::from_str(&swap(&cluster, &driver(image))?)?;
+        assert_eq!(swapped.to_string(), driver(OURS), "{image}");
+        let half_done = format!("{}\n---\n{}", driver(OURS), driver(image));
+        assert_contains(&check_swap(&cluster, &half_done).expect_err(image).to_string(), image);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_swap_sets_longhorns_variable_and_no_other() -> Result<()> {
+    const NAME: &str = "longhorn-driver-deployer";
+    let cluster = Cluster::shared().await?;
+    let deployer = |attacher: Value| {
+        let env = json!([attacher, { "name": "SERVICE_NAME", "value": "csi-attacher" }]);
+        deployment(NAME, json!({ "name": NAME, "image": "example.com/manager:v1", "env": env }))
+    };
+    let before = deployer(json!({ "name": "CSI_ATTACHER_IMAGE", "value": "longhornio/csi-attacher:v4.12.0" }));
+    let from = json!({ "fieldRef": { "fieldPath": "metadata.annotations['csi-attacher-image']" } });
+    let mut expected = deployer(json!({ "name": "CSI_ATTACHER_IMAGE", "valueFrom": from }));
+    expected["spec"]["template"]["metadata"]["annotations"] = json!({ "csi-attacher-image": OURS });
+
+    let swapped: Value = serde_saphyr::from_str(&check_swap(&cluster, &swap(&cluster, &before.to_string())?)?)?;
+    assert_eq!(swapped, expected);
+    apply(&cluster, &[swapped], &["--dry-run=server"])
+}
+
+#[tokio::test]
+async fn the_check_fails_where_the_swap_cannot_reach_the_image() -> Result<()> {
+    const THEIRS: &str = "registry.k8s.io/sig-storage/csi-attacher:v4.12.0";
+    let cluster = Cluster::shared().await?;
+    let operator = |field: &str, value| deployment("operator", json!({ "name": "o", "image": "o:v1", field: value }));
+    let images = json!({ "attacher": THEIRS });
+    for (manifest, complaint) in [
+        (operator("env", json!([{ "name": "ATTACHER_IMAGE", "value": THEIRS }])), THEIRS),
+        (operator("args", json!([format!("--attacher-image={THEIRS}")])), THEIRS),
+        (json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": "images" }, "data": images }), THEIRS),
+        (operator("args", json!([])), "nothing was swapped"),
+    ] {
+        let refusal = check_swap(&cluster, &swap(&cluster, &manifest.to_string())?).expect_err(complaint);
+        assert_contains(&refusal.to_string(), complaint);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_rbac_components_add_their_rule_to_our_role_and_fail_without_it() -> Result<()> {
+    let cluster = Cluster::shared().await?;
+    let theirs = json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": { "name": "disk-attacher" },
+    });
+    for (resource, verbs) in [("events", json!(["create", "patch"])), ("secrets", json!(["get"]))] {
+        let component = format!("deploy/rbac/{resource}");
+        let on = |base: &str| {
+            let kustomization = json!({ "resources": [base], "components": [format!("csi-attacher/{component}")] });
+            let files = [("kustomization.yaml", &*kustomization.to_string()), ("theirs.yaml", &theirs.to_string())];
+            overlay(&cluster, &files)
+        };
+        let new_driver = documented("deploy/replicated")?.replace("deploy/rbac/events", &component);
+        let rule = json!({ "apiGroups": [""], "resources": [resource], "verbs": verbs });
+        // The role gets its prefix after the component, and before it.
+        for dir in [overlay(&cluster, &[("kustomization.yaml", &new_driver)])?, on("csi-attacher/deploy/hostpath")?] {
+            let objects = render(&cluster, &dir)?;
+            let role = objects.iter().find(|object| {
+                object["kind"] == "ClusterRole" && text(&object["metadata"]["name"]).ends_with("-csi-attacher")
+            });
+            assert_eq!(items(&role.context("no role")?["rules"]).last(), Some(&rule));
+        }
+        let refusal = render(&cluster, &on("theirs.yaml")?).expect_err(resource).to_string();
+        assert_contains(&refusal, "ClusterRole.v1.rbac.authorization.k8s.io/csi-attacher");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_pod_monitor_selects_the_sidecars_pods_and_port() -> Result<()> {
+    let cluster = Cluster::shared().await?;
+    let find = |dir, kind: &str| {
+        render(&cluster, &repository::path(dir))?.into_iter().find(|object| object["kind"] == kind).context(dir)
+    };
+    let (monitor, workload) = (find(NEEDS_CRDS, "PodMonitor")?, find("deploy/sidecar", "Deployment")?);
+    assert_eq!(monitor["spec"]["selector"], workload["spec"]["selector"]);
+    let port = &attacher_in(&workload).context("no attacher")?["ports"][0]["name"];
+    assert_eq!(monitor["spec"]["podMetricsEndpoints"], json!([{ "port": port }]));
+    Ok(())
 }

@@ -41,6 +41,13 @@ fn alerts() -> Result<Value> {
 }
 
 #[test]
+fn the_prometheus_rule_holds_the_alerts() -> Result<()> {
+    let rule: Value = serde_saphyr::from_str(&repository::read("deploy/monitoring/operator/prometheus-rule.yaml")?)?;
+    assert!(rule["spec"] == alerts()?, "alerts.yaml has changed, so run .ci/prometheus-rule");
+    Ok(())
+}
+
+#[test]
 fn names_are_told_from_the_rest_of_a_query() {
     let query = r#"sum by (le) (rate(calls_total{code!="Not OK"}[5m])) / depth > 0.25"#;
     assert_eq!(Vec::from_iter(names(query)), ["le", "calls_total", "code", "depth"]);
