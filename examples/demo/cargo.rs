@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 pub fn build_binaries() -> Result<PathBuf> {
     let mut cargo = Command::new(env!("CARGO"));
     // With the example among the targets, the dependencies keep their features and are not compiled again.
-    cargo.current_dir(env!("CARGO_MANIFEST_DIR")).args(["build", "--bins", "--example=demo"]);
+    cargo.current_dir(env!("CARGO_MANIFEST_DIR")).args(["build", "--quiet", "--bins", "--example=demo"]);
     if !cfg!(debug_assertions) {
         cargo.arg("--release");
     }

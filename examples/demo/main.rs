@@ -23,6 +23,7 @@ struct Arguments {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let arguments = Arguments::parse();
+    story::heading("Building csi-attacher and the kubectl plugin. The first build takes about 3 minutes on two cores.");
     let binaries = cargo::build_binaries()?;
     tokio::select! {
         // First, so that it listens before anything is started.
