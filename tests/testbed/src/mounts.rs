@@ -9,8 +9,8 @@ use anyhow::{Result, ensure};
 use crate::{Process, Sandbox};
 
 pub struct MountNamespace {
-    /// The namespace lasts as long as this process.
-    keeper: Process,
+    /// The namespace lasts as long as this process. There is none for the caller's own namespace.
+    keeper: Option<Process>,
 }
 
 impl MountNamespace {
@@ -24,13 +24,19 @@ impl MountNamespace {
             keeper.ensure_running().map(|()| keeper.log().contains("entered"))
         })
         .await?;
-        Ok(Self { keeper })
+        Ok(Self { keeper: Some(keeper) })
     }
 
-    /// A command that runs inside, from `/`.
+    /// For a process that is in a container already.
+    pub(crate) fn current() -> Self {
+        Self { keeper: None }
+    }
+
+    /// A command that runs inside. A private namespace is entered at `/`.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let Some(keeper) = &self.keeper else { return Command::new(program) };
         let mut nsenter = Command::new("nsenter");
-        nsenter.arg(format!("--target={}", self.keeper.pid())).arg("--mount");
+        nsenter.arg(format!("--target={}", keeper.pid())).arg("--mount");
         if !is_root() {
             nsenter.args(["--user", "--preserve-credentials"]);
         }
@@ -46,7 +52,8 @@ impl MountNamespace {
 
     /// The way from outside to what an absolute `path` is inside.
     pub fn view(&self, path: impl AsRef<Path>) -> PathBuf {
-        format!("/proc/{}/root{}", self.keeper.pid(), path.as_ref().display()).into()
+        let pid = self.keeper.as_ref().map_or_else(std::process::id, Process::pid);
+        format!("/proc/{pid}/root{}", path.as_ref().display()).into()
     }
 
     pub fn is_mounted(&self, path: &str) -> bool {

@@ -109,10 +109,9 @@ pub struct Backend {
 }
 
 impl Backend {
-    /// The directory that holds a volume's data. Its name is escaped, because an ID may hold `/` or `..`.
+    /// The directory that holds a volume's data.
     pub fn directory(&self, volume: &str) -> PathBuf {
-        const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
-        self.root.join(utf8_percent_encode(volume, ESCAPED).to_string())
+        self.root.join(file_name(volume))
     }
 
     /// Counts a call as in flight until the result is dropped, which also happens when the caller gives up.
@@ -122,6 +121,12 @@ impl Backend {
         load.peak = load.peak.max(load.now);
         InFlight(&self.load)
     }
+}
+
+/// A volume's ID, escaped because it may hold `/` or `..`.
+pub fn file_name(volume: &str) -> String {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
+    utf8_percent_encode(volume, ESCAPED).to_string()
 }
 
 pub struct InFlight<'a>(&'a Mutex<Load>);

@@ -5,6 +5,9 @@ mod backend;
 mod controller;
 mod identity;
 mod node;
+mod registration;
+mod standalone;
+mod storage;
 
 use std::fs;
 use std::os::unix::net::UnixListener;
@@ -15,7 +18,7 @@ use anyhow::{Context, Result};
 use tokio_stream::wrappers::UnixListenerStream;
 
 use self::backend::Backend;
-pub use self::{answer::Answer, backend::Call, node::NodeCapability};
+pub use self::{answer::Answer, backend::Call, node::NodeCapability, standalone::Standalone};
 use crate::background::Background;
 use crate::csi::controller_server::ControllerServer;
 pub use crate::csi::controller_service_capability::rpc::Type as Capability;

@@ -37,6 +37,10 @@ impl Driver {
         *lock(&self.backend.node.machine) = Some(machine);
     }
 
+    pub fn on_stage(&self, hook: impl Fn(&csi::NodeStageVolumeRequest) -> Answer + Send + Sync + 'static) {
+        *lock(&self.backend.node.stage.hook) = Arc::new(hook);
+    }
+
     pub fn on_node_publish(&self, hook: impl Fn(&csi::NodePublishVolumeRequest) -> Answer + Send + Sync + 'static) {
         *lock(&self.backend.node.publish.hook) = Arc::new(hook);
     }
