@@ -26,7 +26,8 @@ spec:
             - --socket=/var/lib/kubelet/plugins/example.sock
             - --storage=/storage
             - --node-id=id-$(NODE)
-            - --registration-socket=/var/lib/kubelet/plugins_registry/example.sock
+            # The kubelet sends this path, escaped, as the HTTP authority. tonic takes escapes only before an @.
+            - --registration-socket=/var/lib/kubelet/plugins_registry/example@localhost
           env:
             - name: NODE
               valueFrom:
