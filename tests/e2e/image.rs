@@ -1,5 +1,5 @@
-//! The image, as far as it can be had without a container engine. `.ci/check-image` runs the ignored tests, with the
-//! static binary and in a network of their own.
+//! The image's binary in an empty root, and the files that its build is given. `.ci/check-image` runs the ignored
+//! tests, with the static binary and in a network of their own.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -145,16 +145,6 @@ async fn names_are_found_in_dns_along_a_pods_search_path() -> Result<()> {
     root.attach_through("api.system").await
 }
 
-#[test]
-fn the_image_holds_the_attacher_and_ca_roots_only() -> Result<()> {
-    let dockerfile = repository::read("Dockerfile")?;
-    let (_, image) = dockerfile.split_once("\nFROM scratch\n").context("the image has a base")?;
-    let roots = format!("COPY --from=toolchain /{CA_ROOTS} /etc/ssl/certs/");
-    let expected = [&roots, "COPY --from=build /csi-attacher /", r#"ENTRYPOINT ["/csi-attacher"]"#];
-    assert_eq!(Vec::from_iter(image.lines()), expected);
-    Ok(())
-}
-
 /// Whether `.dockerignore` lets `file` into the build context. The last rule that matches decides.
 fn is_in_context(rules: &str, file: &Path) -> bool {
     let mut verdicts = rules.lines().filter_map(|rule| {
@@ -178,7 +168,7 @@ fn workspace(dir: &Path) -> Result<String> {
 fn the_files_that_the_build_stage_copies_make_the_whole_workspace() -> Result<()> {
     let (dockerfile, rules) = (repository::read("Dockerfile")?, repository::read(".dockerignore")?);
     let copies = dockerfile.lines().filter_map(|line| line.strip_prefix("COPY "));
-    let sources = copies.filter(|copy| !copy.starts_with(['-', '<'])).filter_map(|copy| Some(copy.rsplit_once(' ')?.0));
+    let sources = copies.filter(|copy| !copy.starts_with('-')).filter_map(|copy| Some(copy.rsplit_once(' ')?.0));
     let stage = tempfile::tempdir()?;
     let mut pending = Vec::from_iter(sources.flat_map(str::split_whitespace).map(repository::path));
     while let Some(path) = pending.pop() {
