@@ -1,32 +1,43 @@
-use std::{collections::BTreeSet, mem};
+use std::collections::BTreeSet;
 
 use kube::runtime::watcher::Event;
 
 use crate::model::{Attachment, fingerprint};
 
-/// Other drivers' attachments. They matter only in that they keep a PersistentVolume from being released, so all that
-/// is kept of each is a fingerprint of the volume's name and one of its own.
+/// The fingerprints of a volume's name and of the attachment's.
+pub type Entry = (u64, u64);
+
+/// Other drivers' attachments. They matter only in that they keep a PersistentVolume from being released.
 #[derive(Default)]
 pub struct ForeignAttachments {
-    known: BTreeSet<(u64, u64)>,
+    known: BTreeSet<Entry>,
     /// What the list under way has shown.
-    listed: BTreeSet<(u64, u64)>,
+    listed: Option<BTreeSet<Entry>>,
 }
 
 impl ForeignAttachments {
     pub fn names(&self, volume: &str) -> bool {
         let volume = fingerprint(volume);
-        [&self.known, &self.listed].iter().any(|set| set.range((volume, 0)..=(volume, u64::MAX)).next().is_some())
+        let mut sets = [&self.known].into_iter().chain(&self.listed);
+        sets.any(|set| set.range((volume, 0)..=(volume, u64::MAX)).next().is_some())
+    }
+
+    /// `None` during a list.
+    pub fn entries(&self) -> Option<&BTreeSet<Entry>> {
+        self.listed.is_none().then_some(&self.known)
     }
 
     pub fn apply(&mut self, event: &Event<Attachment>) {
-        let entry = |it: &Attachment| Some((fingerprint(&**it.volume_name()?), fingerprint(&it.meta.name)));
         match event {
-            Event::Init => self.listed.clear(),
-            Event::InitApply(attachment) => self.listed.extend(entry(attachment)),
-            Event::InitDone => self.known = mem::take(&mut self.listed),
+            Event::Init => self.listed = Some(BTreeSet::new()),
+            Event::InitApply(attachment) => self.listed.get_or_insert_default().extend(entry(attachment)),
+            Event::InitDone => self.known = self.listed.take().unwrap_or_default(),
             Event::Apply(attachment) => self.known.extend(entry(attachment)),
             Event::Delete(attachment) => _ = entry(attachment).map(|entry| self.known.remove(&entry)),
         }
     }
+}
+
+pub fn entry(attachment: &Attachment) -> Option<Entry> {
+    Some((fingerprint(&**attachment.volume_name()?), fingerprint(&attachment.meta.name)))
 }

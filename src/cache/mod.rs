@@ -1,5 +1,6 @@
 //! What we know of the cluster: three reflectors, indexed so that no event has to scan them.
 
+mod digest;
 mod foreign;
 mod index;
 mod interner;
@@ -7,6 +8,7 @@ mod reflector;
 
 use std::sync::Arc;
 
+pub use digest::Digest;
 use kube::runtime::watcher::Event;
 pub use reflector::Update;
 
@@ -72,6 +74,14 @@ impl Cache {
 
     pub fn nodes(&self) -> Vec<Arc<Node>> {
         self.nodes.all()
+    }
+
+    /// Of the attachments as the watch has shown them. `None` during a list.
+    pub fn digest(&self) -> Option<Digest> {
+        let mut digest = Digest::default();
+        self.foreign.entries()?.iter().for_each(|entry| digest.add_foreign(*entry));
+        self.attachments.watched().iter().for_each(|attachment| digest.add(attachment, &self.driver));
+        Some(digest)
     }
 
     pub fn apply_attachment(&mut self, mut event: Event<Attachment>) -> Vec<CacheEvent> {

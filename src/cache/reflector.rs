@@ -63,6 +63,11 @@ impl<T: Reflected> Reflector<T> {
         all
     }
 
+    /// All objects without our replies, in no order.
+    pub fn watched(&self) -> Vec<Arc<T>> {
+        self.store.state()
+    }
+
     /// Takes in an event of the watcher.
     ///
     /// The writer would buffer a list and swap it in at its end. Given as changes instead, a list needs no second copy

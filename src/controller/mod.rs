@@ -13,6 +13,7 @@
 mod admission;
 mod attachments;
 mod backoff;
+mod catch_up;
 mod drift;
 mod handlers;
 mod key;
@@ -124,7 +125,7 @@ impl<'a, A: ApiServer + 'static> Controller<'a, A> {
 
     /// Works until `term` ends, which cancels everything, or until `stop` is ready and what is under way has finished.
     pub async fn lead(&self, csi: &impl Connection, term: &Term, stop: impl Future<Output = ()>) -> Ending {
-        self.watches.relist();
+        self.watches.begin_term();
         self.state.borrow_mut().term.role = Role::Leading;
         self.state.borrow_mut().resync();
         tokio::select! {

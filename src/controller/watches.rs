@@ -1,8 +1,8 @@
 //! Feeds the three watches to the cache's reflectors, and notices when one of them has stopped working.
 
-use std::{cell::RefCell, future::pending, time::Duration};
+use std::{cell::RefCell, future::pending, pin::pin, time::Duration};
 
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt, future::Fuse};
 use kube::runtime::watcher::Event;
 use tokio::{
     sync::{Notify, watch},
@@ -10,11 +10,14 @@ use tokio::{
 };
 use tracing::{debug, error, info, warn};
 
-use super::state::State;
+use super::{
+    catch_up::{self, Check},
+    state::State,
+};
 use crate::{
     cache::{Cache, CacheEvent},
     k8s::{ApiServer, Freshness, Watch, WatchEvent},
-    model::Driver,
+    model::{Driver, Object},
     telemetry::{Health, Metrics},
 };
 
@@ -35,6 +38,15 @@ enum Resource {
     Nodes,
 }
 
+/// Whether a cache has all that was written before the term.
+#[derive(Clone, Copy, PartialEq)]
+enum Currency {
+    Unknown,
+    /// It will at the end of the list under way.
+    Listing,
+    Current,
+}
+
 const UNSYNCED: &str = "the caches are not synced";
 const NAMES: [&str; 3] = ["volumeattachments", "persistentvolumes", "csinodes"];
 
@@ -48,7 +60,7 @@ pub struct Watches {
     /// How long a resource's requests may keep failing.
     patience: Duration,
     sight: RefCell<[Sight; 3]>,
-    relist: [Notify; 3],
+    term_began: [Notify; 3],
     blindness: watch::Sender<Blindness>,
     metrics: Metrics,
     health: Health,
@@ -56,86 +68,93 @@ pub struct Watches {
 
 impl Watches {
     pub fn new(patience: Duration, metrics: Metrics, health: Health) -> Self {
-        let (sight, relist) = Default::default();
+        let (sight, term_began) = Default::default();
         health.set_watches(Err(UNSYNCED.into()));
-        Self { patience, sight, relist, blindness: watch::Sender::new(Blindness::Total), metrics, health }
+        Self { patience, sight, term_began, blindness: watch::Sender::new(Blindness::Total), metrics, health }
     }
 
     pub fn blindness(&self) -> watch::Receiver<Blindness> {
         self.blindness.subscribe()
     }
 
-    /// A standby's watches may have stalled, so each term begins with consistent lists. Volumes are read one by one.
-    pub fn relist(&self) {
-        self.relist[Resource::Attachments as usize].notify_one();
-        self.relist[Resource::Nodes as usize].notify_one();
+    /// A standby's watches may have stalled, so each term makes sure of them. Volumes are read one by one.
+    pub fn begin_term(&self) {
+        self.term_began[Resource::Attachments as usize].notify_one();
+        self.term_began[Resource::Nodes as usize].notify_one();
     }
 
     pub async fn run(&self, api: &impl ApiServer, driver: &Driver, state: &RefCell<State>) {
-        let attachments =
-            self.reflect(Resource::Attachments, state, |it| api.watch_attachments(it), Cache::apply_attachment);
+        let (open, check) = (|it| api.watch_attachments(it), async |it| catch_up::check(api, state, it).await);
+        let attachments = self.reflect(Resource::Attachments, state, open, Cache::apply_attachment, check);
         if !driver.can.publish {
             self.sight.borrow_mut()[1..].fill(Sight { listed: true, blind: false });
             return attachments.await;
         }
-        let volumes = self.reflect(Resource::Volumes, state, |first| api.watch_volumes(first), Cache::apply_volume);
-        let nodes = self.reflect(Resource::Nodes, state, |first| api.watch_nodes(driver, first), Cache::apply_node);
+        let volumes = self.reflect(Resource::Volumes, state, |it| api.watch_volumes(it), Cache::apply_volume, relist);
+        let nodes = self.reflect(Resource::Nodes, state, |it| api.watch_nodes(driver, it), Cache::apply_node, relist);
         futures::future::join3(attachments, volumes, nodes).await;
     }
 
     /// Runs one reflector: applies each event of its watcher to the store, and gives the changes to the handlers.
-    async fn reflect<T>(
+    async fn reflect<T: Object>(
         &self,
         resource: Resource,
         state: &RefCell<State>,
         open: impl Fn(Freshness) -> Watch<T>,
         apply: fn(&mut Cache, Event<T>) -> Vec<CacheEvent>,
+        check: impl AsyncFn(watch::Receiver<u64>) -> Check<T>,
     ) {
-        let (mut watch, mut first_list) = (open(Freshness::Cached), Freshness::Cached);
-        let (mut is_consistent, mut blind_at) = (false, None::<Instant>);
+        let (mut watch, watched, mut checking) = (open(Freshness::Cached), watch::Sender::new(0), pin!(Fuse::terminated()));
+        let (mut currency, mut blind_at) = (Currency::Unknown, None::<Instant>);
         loop {
-            let sight = self.sight.borrow()[resource as usize];
-            let event = tokio::select! {
+            let (sight, currency_before) = (self.sight.borrow()[resource as usize], currency);
+            tokio::select! {
                 biased;
-                () = self.relist[resource as usize].notified() => {
-                    (watch, first_list, is_consistent) = (open(Freshness::Consistent), Freshness::Consistent, false);
-                    continue;
+                () = self.term_began[resource as usize].notified() => {
+                    (currency, _) = (Currency::Unknown, watched.send_replace(0));
+                    checking.set(check(watched.subscribe()).fuse());
                 }
-                Some(event) = watch.next() => event,
-                () = until(blind_at.filter(|_| !sight.blind)) => {
-                    self.set_sight(resource, Sight { blind: true, ..sight });
-                    continue;
-                }
-            };
-            let state = &mut *state.borrow_mut();
-            match event {
-                WatchEvent::Changed(event) => {
-                    let ends_list = matches!(event, Event::InitDone);
-                    apply(&mut state.cluster.cache, event).into_iter().for_each(|change| state.handle(change));
-                    if !ends_list {
-                        continue;
+                outcome = &mut checking => match outcome {
+                    Check::WatchIsCurrent => currency = Currency::Current,
+                    Check::ListAgrees(next) => (watch, currency) = (next, Currency::Current),
+                    Check::Inconclusive => (watch, currency) = (open(Freshness::Consistent), Currency::Listing),
+                },
+                Some(event) = watch.next() => match event {
+                    WatchEvent::Changed(event) => {
+                        match &event {
+                            Event::Apply(it) | Event::Delete(it) => _ = watched.send_replace(it.meta().version),
+                            Event::InitDone if currency == Currency::Listing => currency = Currency::Current,
+                            _ => {}
+                        }
+                        let (state, ends_list) = (&mut *state.borrow_mut(), matches!(event, Event::InitDone));
+                        apply(&mut state.cluster.cache, event).into_iter().for_each(|change| state.handle(change));
+                        if !ends_list {
+                            continue;
+                        }
+                        self.set_sight(resource, Sight { listed: true, ..sight });
                     }
-                    is_consistent = first_list == Freshness::Consistent;
-                    self.set_sight(resource, Sight { listed: true, ..sight });
-                    if resource == Resource::Attachments && is_consistent {
-                        state.learn(|knowledge| knowledge.attachments_listed = true);
-                        state.resync();
+                    WatchEvent::Succeeded => {
+                        blind_at = None;
+                        self.set_sight(resource, Sight { blind: false, ..sight });
                     }
-                }
-                WatchEvent::Succeeded => {
-                    blind_at = None;
-                    self.set_sight(resource, Sight { blind: false, ..sight });
-                }
-                WatchEvent::Failed(error) => {
-                    blind_at.get_or_insert_with(|| Instant::now() + self.patience);
-                    match error.code() {
-                        Some(http::StatusCode::GONE) => debug!(%error, "Listing again"),
-                        _ => warn!(%error, "Cannot follow the cluster; trying again"),
+                    WatchEvent::Failed(error) => {
+                        blind_at.get_or_insert_with(|| Instant::now() + self.patience);
+                        match error.code() {
+                            Some(http::StatusCode::GONE) => debug!(%error, "Listing again"),
+                            _ => warn!(%error, "Cannot follow the cluster; trying again"),
+                        }
                     }
-                }
+                },
+                () = until(blind_at.filter(|_| !sight.blind)) => self.set_sight(resource, Sight { blind: true, ..sight }),
             }
-            if resource == Resource::Nodes {
-                state.learn(|knowledge| knowledge.nodes_current = is_consistent && blind_at.is_none());
+            let (state, is_current) = (&mut *state.borrow_mut(), currency == Currency::Current);
+            match resource {
+                Resource::Attachments if is_current && currency_before != currency => {
+                    state.learn(|knowledge| knowledge.attachments_listed = true);
+                    state.resync();
+                }
+                Resource::Nodes => state.learn(|knowledge| knowledge.nodes_current = is_current && blind_at.is_none()),
+                _ => {}
             }
         }
     }
@@ -162,6 +181,11 @@ impl Watches {
         };
         self.blindness.send_if_modified(|old| std::mem::replace(old, blindness) != blindness);
     }
+}
+
+/// The check of a resource that is simply listed again.
+async fn relist<T>(_watched: watch::Receiver<u64>) -> Check<T> {
+    Check::Inconclusive
 }
 
 async fn until(deadline: Option<Instant>) {

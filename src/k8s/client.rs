@@ -5,6 +5,7 @@ use k8s_openapi::api::{
     core::v1::{PersistentVolume, Secret},
     storage::v1::{CSINode, VolumeAttachment},
 };
+use kube::core::ObjectList;
 
 use super::{
     error::ApiError,
@@ -73,6 +74,12 @@ impl ApiServer for Client {
     fn watch_nodes(&self, driver: &Driver, first: Freshness) -> Watch<Node> {
         let driver = driver.name.clone();
         watch::<CSINode, _>(&self.sender, first, move |node| slim::node(node, &driver))
+    }
+
+    async fn attachments_version(&self) -> Result<u64, ApiError> {
+        let list = self.sender.fetch::<ObjectList<Slim<VolumeAttachment>>>(Request::list_one::<VolumeAttachment>());
+        let version = list.await?.and_then(|list| list.metadata.resource_version?.parse().ok());
+        version.ok_or_else(|| ApiError::unreadable("the list has no version"))
     }
 
     async fn attachment(&self, name: &str) -> Result<Option<Attachment>, ApiError> {

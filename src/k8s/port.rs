@@ -12,6 +12,8 @@ pub trait ApiServer {
     fn watch_volumes(&self, first: Freshness) -> Watch<Volume>;
     fn watch_nodes(&self, driver: &Driver, first: Freshness) -> Watch<Node>;
 
+    /// No write so far has given an attachment a higher version.
+    async fn attachments_version(&self) -> Result<u64, ApiError>;
     async fn attachment(&self, name: &str) -> Result<Option<Attachment>, ApiError>;
     async fn volume(&self, name: &str) -> Result<Option<Volume>, ApiError>;
     async fn node(&self, driver: &Driver, name: &str) -> Result<Option<Node>, ApiError>;

@@ -45,6 +45,11 @@ impl Request {
         Self::about::<K>("get", namespace, name, "")
     }
 
+    /// A consistent list that stops at its first object.
+    pub fn list_one<K: Resource<DynamicType = ()>>() -> Option<Self> {
+        Some(Self::read(format!("list {}", K::plural(&())), format!("{}?limit=1", collection::<K>(None)?), JSON))
+    }
+
     pub fn patch<K: Resource<DynamicType = ()>>(namespace: Option<&str>, name: &str, patch: Patch) -> Option<Self> {
         let body = Some((patch.media_type, patch.body.to_string().into()));
         Some(Self { method: Method::PATCH, body, ..Self::about::<K>("patch", namespace, name, patch.subresource)? })

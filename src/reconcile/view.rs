@@ -25,7 +25,7 @@ pub struct Policy {
 /// What a leader can rule out. At the start of a term, that is nothing.
 #[derive(Default)]
 pub struct Knowledge {
-    /// The attachments were listed consistently in this term, so the cache has all that earlier leaders wrote.
+    /// The cache has all that earlier leaders wrote to attachments.
     pub attachments_listed: bool,
     /// The CSINodes were listed consistently in this term, and their watch works.
     pub nodes_current: bool,

@@ -1,6 +1,6 @@
 //! The port to the API server, over a network that may do anything to a request.
 
-use std::{collections::VecDeque, rc::Rc, time::Duration};
+use std::{cell::Cell, collections::VecDeque, rc::Rc, time::Duration};
 
 use futures::{Stream, StreamExt, stream};
 use http::StatusCode;
@@ -84,8 +84,11 @@ impl Port {
     }
 
     fn watch<T: Stored>(&self, first: Freshness) -> Watch<T> {
+        let has_listed = Rc::default();
+        self.process.attachment_watchers.borrow_mut().extend((T::KIND == 0).then(|| Rc::downgrade(&has_listed)));
         let watcher = Watcher {
             port: self.clone(),
+            has_listed,
             freshness: first,
             next: None,
             ready: [Event::Init].map(WatchEvent::Changed).into(),
@@ -97,6 +100,7 @@ impl Port {
 
 struct Watcher<T> {
     port: Port,
+    has_listed: Rc<Cell<bool>>,
     freshness: Freshness,
     /// The next change to deliver. `None` until a list has succeeded.
     next: Option<usize>,
@@ -108,8 +112,8 @@ impl<T: Stored> Watcher<T> {
         let Port { world, process } = self.port.clone();
         loop {
             if let Some(event) = self.ready.pop_front() {
-                if T::KIND == 0 && matches!(event, WatchEvent::Changed(Event::InitDone)) {
-                    process.term.update(|(number, since, _)| (number, since, true));
+                if matches!(event, WatchEvent::Changed(Event::InitDone)) {
+                    self.has_listed.set(true);
                 }
                 return event;
             }
@@ -168,11 +172,6 @@ impl<T: Stored> Watcher<T> {
 
 impl ApiServer for Port {
     fn watch_attachments(&self, first: Freshness) -> Watch<Attachment> {
-        if first == Freshness::Consistent {
-            self.world.log(|| format!("process {} leads", self.process.pod));
-            self.world.reach("a term begins");
-            self.process.term.update(|(number, ..)| (number + 1, self.world.elapsed(), false));
-        }
         self.watch(first)
     }
 
@@ -181,7 +180,16 @@ impl ApiServer for Port {
     }
 
     fn watch_nodes(&self, _: &Driver, first: Freshness) -> Watch<Node> {
+        if first == Freshness::Consistent {
+            self.world.log(|| format!("process {} leads", self.process.pod));
+            self.world.reach("a term begins");
+            self.process.term.update(|(number, _)| (number + 1, self.world.elapsed()));
+        }
         self.watch(first)
+    }
+
+    async fn attachments_version(&self) -> Result<u64, ApiError> {
+        self.request("get version", |store| store.attachments.log.len() as u64).await
     }
 
     async fn attachment(&self, name: &str) -> Result<Option<Attachment>, ApiError> {

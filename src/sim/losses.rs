@@ -103,6 +103,5 @@ impl Loss {
 fn witness(world: &World) -> Option<(usize, u32)> {
     let processes = world.processes.borrow();
     let leader = processes.iter().find(|process| process.leads() && !process.is_go)?;
-    let (number, _, has_listed) = leader.term.get();
-    has_listed.then_some((leader.id, number))
+    leader.has_caught_up().then_some((leader.id, leader.term.get().0))
 }

@@ -3,7 +3,7 @@
 use std::{
     cell::{Cell, RefCell},
     collections::{BTreeMap, BTreeSet},
-    rc::Rc,
+    rc::{Rc, Weak},
     time::Duration,
 };
 
@@ -115,8 +115,10 @@ pub struct Process {
     pub connection: RefCell<CancellationToken>,
     /// Whether it takes itself for the leader.
     pub fence: RefCell<Option<Condition>>,
-    /// How many terms it has begun, when the last began, and whether that has listed the attachments.
-    pub term: Cell<(u32, Duration, bool)>,
+    /// How many terms it has begun, and when the last began.
+    pub term: Cell<(u32, Duration)>,
+    /// Whether each has ended a list.
+    pub attachment_watchers: RefCell<Vec<Weak<Cell<bool>>>>,
     pub watches: [Cell<WatchFault>; 3],
 }
 
@@ -135,6 +137,12 @@ impl Process {
         while let Some(until) = self.paused_until.get().filter(|until| *until > Instant::now()) {
             sleep_until(until).await;
         }
+    }
+
+    /// A new leader has two watchers of attachments until it has settled on one.
+    pub fn has_caught_up(&self) -> bool {
+        let watchers: Vec<_> = self.attachment_watchers.borrow().iter().filter_map(Weak::upgrade).collect();
+        matches!(&watchers[..], [has_listed] if has_listed.get())
     }
 
     pub fn leads(&self) -> bool {

@@ -89,6 +89,40 @@ fn a_new_leader_neither_repairs_nor_reports_what_the_last_one_has_detached() {
 }
 
 #[test]
+fn a_new_leader_attaches_and_detaches_without_waiting_for_its_list() {
+    scenario(ELECT, async |sim| {
+        let leader = sim.start("a");
+        let old = sim.attached("old", "n").await;
+        let standby = sim.start("b");
+        sim.pass(SECOND).await;
+        sim.fail_request("list", Fault::LateReply(4 * SECOND));
+        leader.terminated.cancel();
+        sim.until(|| standby.leads()).await;
+        sim.pass(MOMENT).await;
+        let new = sim.attach("new", "n");
+        sim.delete(&old);
+        assert!(sim.until(|| sim.is_attached(&new) && sim.is_gone(&old)).await < MOMENT);
+    });
+}
+
+#[test]
+fn a_new_leader_gives_up_a_stalled_watch_that_has_missed_nothing() {
+    scenario(ELECT, async |sim| {
+        let leader = sim.start("a");
+        sim.attached("v", "n").await;
+        sim.create(crate::model::Attachment { attacher: "other".into(), ..sim.attachment("w", "n") });
+        let standby = sim.start("b");
+        sim.pass(SECOND).await;
+        let lists = sim.count("list");
+        leader.terminated.cancel();
+        sim.pass(SECOND).await;
+        // One of attachments and one of CSINodes.
+        assert_eq!(sim.count("list") - lists, 2);
+        assert!(standby.has_caught_up() && standby.attachment_watchers.borrow()[0].upgrade().is_none());
+    });
+}
+
+#[test]
 fn deleting_the_lease_makes_no_second_leader() {
     scenario(ELECT, async |sim| {
         let replicas = ["a", "a2", "b"].map(|pod| sim.start(pod));
