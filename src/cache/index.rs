@@ -18,6 +18,11 @@ impl<K: Ord + Copy> Index<K> {
         self.0.range((first, Text::default())..).take_while(move |(key, _)| *key <= last).map(|(_, name)| name)
     }
 
+    pub fn set(&mut self, key: K, name: &Text, is_present: bool) {
+        let entry = (key, name.clone());
+        _ = if is_present { self.0.insert(entry) } else { self.0.remove(&entry) };
+    }
+
     /// Keeps the name of an updated object under its `keys`.
     pub fn follow<T: Object, Keys: IntoIterator<Item = K>>(&mut self, update: &Update<T>, keys: impl Fn(&T) -> Keys) {
         let entries = |object: &T| {

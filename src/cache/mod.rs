@@ -1,5 +1,6 @@
 //! What we know of the cluster: three reflectors, indexed so that no event has to scan them.
 
+mod compactor;
 mod digest;
 mod foreign;
 mod index;
@@ -12,8 +13,8 @@ pub use digest::Digest;
 use kube::runtime::watcher::Event;
 pub use reflector::Update;
 
-use self::{foreign::ForeignAttachments, index::Index, interner::Interner, reflector::Reflector};
-use crate::model::{Attachment, DiskKey, Driver, Meta, Node, Objects, Profile, Source, Text, Volume, fingerprint};
+use self::{compactor::Compactor, foreign::ForeignAttachments, index::Index, reflector::Reflector};
+use crate::model::{Attachment, DiskKey, Driver, Meta, Node, Objects, Source, Text, Volume, fingerprint};
 
 pub struct Cache {
     driver: Driver,
@@ -25,11 +26,11 @@ pub struct Cache {
     /// Attachments by their volume's name, and by the disk that they record themselves; then by each node ID.
     by_volume: Index<(u64, u64)>,
     by_disk: Index<(DiskKey, u64)>,
+    /// By node ID, the live attachments whose disk only a volume that is not cached can tell.
+    unidentified: Index<u64>,
     volumes_by_disk: Index<DiskKey>,
     volumes_with_notes: Index<()>,
-    texts: Interner<str>,
-    finalizers: Interner<[Text]>,
-    profiles: Interner<Profile>,
+    compactor: Compactor,
 }
 
 /// A change to the cache.
@@ -51,11 +52,10 @@ impl Cache {
             foreign: ForeignAttachments::default(),
             by_volume: Index::default(),
             by_disk: Index::default(),
+            unidentified: Index::default(),
             volumes_by_disk: Index::default(),
             volumes_with_notes: Index::default(),
-            texts: Interner::default(),
-            finalizers: Interner::default(),
-            profiles: Interner::default(),
+            compactor: Compactor::default(),
         }
     }
 
@@ -86,7 +86,7 @@ impl Cache {
 
     pub fn apply_attachment(&mut self, mut event: Event<Attachment>) -> Vec<CacheEvent> {
         match object(&mut event) {
-            Some(ours) if ours.attacher == self.driver.name => self.compact_attachment(ours),
+            Some(ours) if ours.attacher == self.driver.name => self.compactor.attachment(ours),
             Some(_) => {
                 self.foreign.apply(&event);
                 let Event::Delete(Attachment { source: Source::Volume(name), .. }) = event else { return Vec::new() };
@@ -100,7 +100,7 @@ impl Cache {
     pub fn apply_volume(&mut self, mut event: Event<Volume>) -> Vec<CacheEvent> {
         match object(&mut event) {
             Some(it) if it.is_served_by(&self.driver.name) || it.meta.is_held_by(&self.driver) => {
-                self.compact_volume(it)
+                self.compactor.volume(it)
             }
             Some(foreign) => event = Event::Delete(foreign.clone()),
             None => {}
@@ -117,7 +117,8 @@ impl Cache {
         self.attachments.apply_reply(asked, current).map(|update| self.index_attachment(update))
     }
 
-    pub fn apply_volume_reply(&mut self, asked: &Meta, current: Option<Volume>) -> Option<CacheEvent> {
+    pub fn apply_volume_reply(&mut self, asked: &Meta, mut current: Option<Volume>) -> Option<CacheEvent> {
+        current.iter_mut().for_each(|volume| self.compactor.volume(volume));
         self.volumes.apply_reply(asked, current).map(|update| self.index_volume(update))
     }
 
@@ -129,7 +130,23 @@ impl Cache {
 
         self.by_volume.follow(&update, |it| by_node_id(it.volume_name().map(|name| fingerprint(&**name)), it));
         self.by_disk.follow(&update, |it| by_node_id(it.own_handle().map(|own| DiskKey::of(&it.attacher, own)), it));
+        update.before.as_ref().inspect(|before| self.index_unidentified(before, false));
+        if let Some(after) = &update.after {
+            self.index_unidentified(after, after.volume_name().is_some_and(|name| self.volume(name).is_none()));
+        }
         CacheEvent::Attachment(update)
+    }
+
+    fn index_unidentified(&mut self, attachment: &Attachment, lacks_volume: bool) {
+        let needs_volume = attachment.own_handle().is_none() && !attachment.meta.deleting;
+        if let Some(node_id) = attachment.node_id.as_deref().filter(|_| needs_volume) {
+            self.unidentified.set(fingerprint(node_id), &attachment.meta.name, lacks_volume);
+        }
+    }
+
+    fn naming(&self, volume: &str) -> impl Iterator<Item = &Text> + use<'_> {
+        let key = fingerprint(volume);
+        self.by_volume.range((key, 0), (key, u64::MAX))
     }
 
     fn index_volume(&mut self, update: Update<Volume>) -> CacheEvent {
@@ -137,26 +154,11 @@ impl Cache {
         let disk = |it: &Volume| it.handle().filter(|_| it.is_served_by(driver)).map(|own| DiskKey::of(driver, own));
         self.volumes_by_disk.follow(&update, disk);
         self.volumes_with_notes.follow(&update, |volume| volume.notes.as_ref().map(drop));
-        CacheEvent::Volume(update)
-    }
-
-    fn compact_attachment(&mut self, attachment: &mut Attachment) {
-        self.finalizers.share(&mut attachment.meta.finalizers);
-        let record = attachment.record.as_deref_mut().and_then(|record| record.as_mut().ok());
-        let node_ids = record.into_iter().flat_map(|record| &mut record.node_ids).chain(&mut attachment.node_id);
-        node_ids.chain([&mut attachment.node, &mut attachment.attacher]).for_each(|text| self.texts.share(text));
-    }
-
-    fn compact_volume(&mut self, volume: &mut Volume) {
-        self.finalizers.share(&mut volume.meta.finalizers);
-        if let Ok(spec) = &mut volume.spec {
-            // Where a profile is unique, say by an image name among its attributes, most of its texts still repeat.
-            self.profiles.share_or_adapt(&mut spec.profile, |profile| {
-                let profile = Arc::make_mut(profile);
-                let attributes = profile.attributes.iter_mut().flat_map(|(key, value)| [key, value]);
-                attributes.chain([&mut profile.driver, &mut profile.fs_type]).for_each(|text| self.texts.share(text));
-            });
+        if let (Some(volume), None) | (None, Some(volume)) = (&update.before, &update.after) {
+            let attachments: Vec<_> = self.naming(&volume.meta.name).filter_map(|name| self.attachment(name)).collect();
+            attachments.iter().for_each(|attachment| self.index_unidentified(attachment, update.after.is_none()));
         }
+        CacheEvent::Volume(update)
     }
 }
 
@@ -187,9 +189,13 @@ impl Objects for Cache {
         recorded.chain(unrecorded).collect()
     }
 
+    fn unidentified_attachments(&self, node_id: &str) -> Vec<Arc<Attachment>> {
+        let key = fingerprint(node_id);
+        self.unidentified.range(key, key).filter_map(|name| self.attachment(name)).collect()
+    }
+
     fn is_named(&self, volume: &str) -> bool {
-        let key = fingerprint(volume);
-        self.by_volume.range((key, 0), (key, u64::MAX)).next().is_some() || self.foreign.names(volume)
+        self.naming(volume).next().is_some() || self.foreign.names(volume)
     }
 }
 

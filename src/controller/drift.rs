@@ -15,7 +15,7 @@ use crate::{
     config::Config,
     csi::Connection,
     election::Term,
-    model::{Attachment, Objects, Text},
+    model::{Attachment, Objects, Uid},
     reconcile::{
         Progress,
         drift::{DriftCheck, Unexpected},
@@ -76,7 +76,7 @@ async fn list(
 struct History {
     backoff: Backoff,
     /// By UID: how many repairs there were, and when the next may be.
-    omitted: BTreeMap<Text, (u32, Instant)>,
+    omitted: BTreeMap<Uid, (u32, Instant)>,
     unexpected: Unexpected,
 }
 

@@ -104,7 +104,8 @@ impl Watches {
         apply: fn(&mut Cache, Event<T>) -> Vec<CacheEvent>,
         check: impl AsyncFn(watch::Receiver<u64>) -> Check<T>,
     ) {
-        let (mut watch, watched, mut checking) = (open(Freshness::Cached), watch::Sender::new(0), pin!(Fuse::terminated()));
+        let (mut watch, watched, mut checking) =
+            (open(Freshness::Cached), watch::Sender::new(0), pin!(Fuse::terminated()));
         let (mut currency, mut blind_at) = (Currency::Unknown, None::<Instant>);
         loop {
             let (sight, currency_before) = (self.sight.borrow()[resource as usize], currency);

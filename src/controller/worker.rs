@@ -114,7 +114,7 @@ impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
         }
         Ok(match request {
             Request::GetAttachment(name) => Outcome::Attachment(api.attachment(name).await?),
-            Request::GetVolume(name) => Outcome::Volume(api.volume(name).await?),
+            Request::GetVolume(name) | Request::GetOtherVolume(name) => Outcome::Volume(api.volume(name).await?),
             Request::GetNode(name) => Outcome::Node(api.node(driver, name).await?),
             Request::GetSecret(secret) => api.secret(secret).await?.map_or_else(Outcome::Rejected, Outcome::Secret),
             Request::PatchAttachment(meta, change) => {

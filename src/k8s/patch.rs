@@ -23,7 +23,7 @@ pub struct Patch {
 
 pub fn attachment(meta: &Meta, finalizer: &str, change: &Change) -> Patch {
     let version = meta.version.to_string();
-    let mut metadata = json!({"uid": meta.uid, "resourceVersion": version});
+    let mut metadata = json!({"uid": meta.uid.to_string(), "resourceVersion": version});
     let status = |media_type, body| Patch { media_type, subresource: "/status", body };
     match change {
         Change::PublishIntent { node_id, record } => {
@@ -41,7 +41,7 @@ pub fn attachment(meta: &Meta, finalizer: &str, change: &Change) -> Patch {
         // Only a JSON patch replaces a map whole, and takes a driver's key such as `$patch` for what it is.
         Change::Attached(context) => {
             let fields = [
-                ("/metadata/uid", json!(meta.uid)),
+                ("/metadata/uid", json!(meta.uid.to_string())),
                 ("/metadata/resourceVersion", json!(version)),
                 ("/status/attached", json!(true)),
                 ("/status/attachmentMetadata", json!(context.0)),
@@ -61,7 +61,7 @@ pub fn attachment(meta: &Meta, finalizer: &str, change: &Change) -> Patch {
 }
 
 pub fn volume(meta: &Meta, finalizer: &str, change: &VolumeChange) -> Patch {
-    let mut metadata = json!({"uid": meta.uid});
+    let mut metadata = json!({"uid": meta.uid.to_string()});
     match change {
         VolumeChange::AddFinalizer => metadata["finalizers"] = json!([finalizer]),
         VolumeChange::RemoveFinalizer => {

@@ -57,7 +57,7 @@ pub fn node(CSINode { metadata, spec, .. }: CSINode, driver: &str) -> Node {
 pub fn meta(metadata: &ObjectMeta) -> Meta {
     Meta {
         name: text(&metadata.name),
-        uid: text(&metadata.uid),
+        uid: metadata.uid.as_deref().unwrap_or_default().into(),
         version: metadata.resource_version.as_ref().and_then(|digits| digits.parse().ok()).unwrap_or_default(),
         deleting: metadata.deletion_timestamp.is_some(),
         finalizers: texts(&metadata.finalizers),

@@ -15,7 +15,7 @@ pub fn driver() -> Driver {
 }
 
 pub fn meta(name: &str) -> Meta {
-    Meta { name: name.into(), uid: format!("uid-{name}").into(), version: 1, deleting: false, finalizers: [].into() }
+    Meta { name: name.into(), uid: (*format!("uid-{name}")).into(), version: 1, deleting: false, finalizers: [].into() }
 }
 
 pub fn held(meta: Meta) -> Meta {
@@ -62,7 +62,7 @@ pub fn intended(volume: &str, node: &str) -> Attachment {
         handle: format!("handle-{volume}").into(),
         published_as: None,
         secret: None,
-        node_ids: vec![id.clone()],
+        node_ids: [id.clone()].into(),
     };
     Attachment { meta: held(new.meta), node_id: Some(id), record: Some(Box::new(Ok(record))), ..new }
 }

@@ -11,6 +11,7 @@ pub mod names;
 mod orphan;
 mod record;
 mod stored;
+mod uid;
 mod volume;
 
 use std::{
@@ -27,10 +28,11 @@ pub use driver::{Abilities, Driver};
 pub use orphan::{Orphan, OrphanKind, OrphanNotes};
 pub use record::Record;
 pub use stored::Unreadable;
+pub use uid::Uid;
 pub use volume::{AccessModes, Origin, Profile, SecretRef, Spec, Volume, VolumeChange};
 
-/// Immutable text that objects, indexes and requests share without copying.
-pub type Text = Arc<str>;
+/// Immutable text that objects, indexes and requests share without copying. Half the size of an `Arc<str>`.
+pub type Text = arcstr::ArcStr;
 
 /// The time of day, which a simulation can replace. It dates what is stored; durations come from tokio's clock.
 pub type Clock = std::rc::Rc<dyn Fn() -> jiff::Timestamp>;
@@ -59,7 +61,7 @@ impl<T> fmt::Debug for Sensitive<T> {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Meta {
     pub name: Text,
-    pub uid: Text,
+    pub uid: Uid,
     /// The `resourceVersion`, which grows with every write to objects of one kind.
     pub version: u64,
     pub deleting: bool,
@@ -117,6 +119,8 @@ pub trait Objects {
     fn volumes_of(&self, disk: DiskKey) -> Vec<Arc<Volume>>;
     /// Our driver's attachments of a disk: all, or those that record `node_id`. One may come twice.
     fn attachments_of(&self, disk: DiskKey, node_id: Option<&str>) -> Vec<Arc<Attachment>>;
+    /// The live attachments on `node_id` that record no disk, and whose PersistentVolume is not cached.
+    fn unidentified_attachments(&self, node_id: &str) -> Vec<Arc<Attachment>>;
     /// Whether an attachment of any driver names this PersistentVolume.
     fn is_named(&self, volume: &str) -> bool;
 }

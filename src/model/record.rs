@@ -18,16 +18,15 @@ pub struct Record {
     #[serde(rename = "secretRef", default, skip_serializing_if = "Option::is_none")]
     pub secret: Option<Arc<SecretRef>>,
     #[serde(rename = "nodeIDs")]
-    pub node_ids: Vec<Text>,
+    pub node_ids: Arc<[Text]>,
 }
 
 impl Record {
     pub fn parse(json: &[u8]) -> Result<Self, Unreadable> {
-        let mut record: Self = stored::parse(RECORD_ANNOTATION, json)?;
+        let record: Self = stored::parse(RECORD_ANNOTATION, json)?;
         if record.node_ids.iter().chain([&record.handle]).chain(&record.published_as).any(|text| text.is_empty()) {
             return Err(Unreadable::Malformed(RECORD_ANNOTATION, "a volume handle or node ID is empty".into()));
         }
-        record.node_ids.shrink_to_fit();
         Ok(record)
     }
 
@@ -60,7 +59,7 @@ mod tests {
             handle: "vol-0123".into(),
             published_as: None,
             secret,
-            node_ids: vec!["i-old".into(), "i-new".into()],
+            node_ids: ["i-old".into(), "i-new".into()].into(),
         };
         assert_eq!(Record::parse(stored).as_ref(), Ok(&record));
         let json = |bytes| serde_json::from_slice::<serde_json::Value>(bytes).unwrap();

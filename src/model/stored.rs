@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
+use super::Text;
+
 /// Fields may be added without a new version, since unknown ones are ignored.
 const VERSION: u64 = 1;
 
@@ -11,7 +13,7 @@ pub enum Unreadable {
     #[error("the annotation {0} has version {1}, and this release reads only version {VERSION}")]
     Version(&'static str, u64),
     #[error("the annotation {0} is unreadable: {1}")]
-    Malformed(&'static str, String),
+    Malformed(&'static str, Text),
 }
 
 pub(super) fn parse<T: DeserializeOwned>(annotation: &'static str, json: &[u8]) -> Result<T, Unreadable> {
@@ -20,7 +22,7 @@ pub(super) fn parse<T: DeserializeOwned>(annotation: &'static str, json: &[u8]) 
         version: u64,
     }
 
-    let malformed = |error: serde_json::Error| Unreadable::Malformed(annotation, error.to_string());
+    let malformed = |error: serde_json::Error| Unreadable::Malformed(annotation, error.to_string().into());
     match serde_json::from_slice(json).map_err(malformed)? {
         Header { version: VERSION } => serde_json::from_slice(json).map_err(malformed),
         Header { version } => Err(Unreadable::Version(annotation, version)),

@@ -55,6 +55,7 @@ pub struct Profile {
     pub origin: Origin,
     pub fs_type: Text,
     pub mount_options: Sensitive<Vec<Text>>,
+    /// Empty in the cache. They are often most of a volume, and only a publish needs them, which reads it afresh.
     pub attributes: Vec<(Text, Text)>,
     pub publish_secret: Option<Arc<SecretRef>>,
     pub node_stage_secret: Option<Arc<SecretRef>>,

@@ -62,6 +62,8 @@ impl LockScope {
 pub enum Request {
     GetAttachment(Text),
     GetVolume(Text),
+    /// That of another attachment.
+    GetOtherVolume(Text),
     GetNode(Text),
     GetSecret(Arc<SecretRef>),
     PatchAttachment(Meta, Change),

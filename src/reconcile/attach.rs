@@ -4,7 +4,7 @@ use super::{
     action::{Action, LockScope, Request, Step, VolumeLock},
     capability, message, multi_attach,
     orphan::Orphans,
-    progress::{History, Presence, Progress},
+    progress::{History, Progress},
     view::View,
 };
 use crate::model::{Attachment, Change, Publish, Record, Source, Spec, Text, Volume, VolumeChange, disk};
@@ -57,8 +57,9 @@ pub fn next(view: &View, orphans: &Orphans, attachment: &Attachment, progress: &
         (_, Some(request)) | (Some(request), None) => return Ok(Action::Send(request)),
         (None, None) => orphans.take_over(view, spec, volume, &node_id)?,
     }
+    let whole = volume.and_then(|volume| progress.fresh(volume)?.spec.as_ref().ok()).unwrap_or(spec);
     Ok(Action::Send(Request::Publish(Publish {
-        spec: spec.clone(),
+        spec: Spec { handle: spec.handle.clone(), profile: whole.profile.clone() },
         node_id,
         capability,
         read_only: profile.read_only && can.publish_read_only,
@@ -77,7 +78,7 @@ pub fn withdrawal(view: &View, attachment: &Attachment, progress: &Progress) -> 
     }
     Some(match (attachment.node_id.clone(), attachment.record()) {
         (Some(node_id), Some(record)) if !record.is_withdrawn() => {
-            Change::PublishIntent { node_id, record: Some(Record { node_ids: Vec::new(), ..record.clone() }) }
+            Change::PublishIntent { node_id, record: Some(Record { node_ids: [].into(), ..record.clone() }) }
         }
         _ => Change::RemoveIntent,
     })
@@ -148,5 +149,5 @@ fn secure_volume(view: &View, volume: &Volume, progress: &Progress) -> Option<Re
     if !volume.meta.is_held_by(view.driver) {
         return Some(Request::PatchVolume(volume.meta.clone(), VolumeChange::AddFinalizer));
     }
-    (progress.attempt.evidence.volume != Some(Presence::Found)).then(|| Request::GetVolume(volume.meta.name.clone()))
+    progress.fresh(volume).is_none().then(|| Request::GetVolume(volume.meta.name.clone()))
 }

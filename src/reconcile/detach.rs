@@ -54,6 +54,7 @@ fn unpublish(view: &View, attachment: &Attachment, volume: Option<&Volume>, prog
     if let Some(name) = target.volume.as_ref().filter(|_| attachment.record().is_none() && evidence.volume.is_none()) {
         return Err(Action::Send(Request::GetVolume(name.clone())));
     }
+    target.need_no_unidentified_user(view, node_id, progress)?;
     if !evidence.attachment {
         return Err(Action::Send(Request::GetAttachment(attachment.meta.name.clone())));
     }

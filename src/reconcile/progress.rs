@@ -1,6 +1,6 @@
 //! What this process has done and learned about one attachment or orphan in this term. Losing it is always safe.
 
-use std::{mem, sync::Arc};
+use std::{collections::BTreeMap, mem, sync::Arc};
 
 use super::{
     action::{Action, Outcome, Request, Retry, Step, VolumeLock},
@@ -8,7 +8,7 @@ use super::{
     view::View,
 };
 use crate::model::{
-    Attachment, Change, Failure, Node, Operation, PublishContext, SecretRef, Secrets, Text, Volume, VolumeChange,
+    Attachment, Change, Failure, Node, Operation, PublishContext, SecretRef, Secrets, Text, Uid, Volume, VolumeChange,
 };
 
 /// The API server's limit on the keys and values of `attachmentMetadata`.
@@ -64,6 +64,7 @@ pub(super) struct Attempt {
     pub evidence: Evidence,
     /// The replies to our reads, for where the cache is behind them.
     volume: Option<Arc<Volume>>,
+    other_volumes: BTreeMap<Text, Option<Volume>>,
     node: Option<Option<Node>>,
     /// The attachment that was last asked for exists, and is not being deleted.
     pub found_live: bool,
@@ -134,8 +135,8 @@ impl Progress {
     }
 
     /// The PersistentVolume with this UID is gone, whatever we have read.
-    pub fn forget_volume(&mut self, uid: &str) {
-        if self.attempt.volume.take_if(|read| *read.meta.uid == *uid).is_some() {
+    pub fn forget_volume(&mut self, uid: &Uid) {
+        if self.attempt.volume.take_if(|read| read.meta.uid == *uid).is_some() {
             self.attempt.evidence.volume = None;
         }
     }
@@ -213,6 +214,9 @@ impl Progress {
                 evidence.attachment = true;
                 self.attempt.found_live = found.as_ref().is_some_and(|found| !found.meta.deleting);
             }
+            (Request::GetOtherVolume(name), Outcome::Volume(volume)) => {
+                self.attempt.other_volumes.insert(name.clone(), volume.clone());
+            }
             // It may be another volume of the same disk.
             (Request::PatchVolume(meta, VolumeChange::SetOrphans(_)), Outcome::Volume(_))
                 if self.attempt.volume.as_ref().is_none_or(|own| own.meta.name != meta.name) => {}
@@ -285,6 +289,17 @@ impl Progress {
     /// The PersistentVolume of `attachment`, from the cache or from our own read, whichever is newer.
     pub(super) fn volume(&self, view: &View, attachment: &Attachment) -> Option<Arc<Volume>> {
         self.attempt.volume.clone().into_iter().chain(view.volume_of(attachment)).max_by_key(|it| it.meta.version)
+    }
+
+    /// `volume` as the API server gave it under the present lock. Unlike a cached one, it has its attributes.
+    pub(super) fn fresh(&self, volume: &Volume) -> Option<&Volume> {
+        let read = self.attempt.volume.as_deref().filter(|read| read.meta.uid == volume.meta.uid);
+        read.filter(|_| self.attempt.evidence.volume == Some(Presence::Found))
+    }
+
+    pub(super) fn need_other_volume(&self, name: &Text) -> Step<Option<&Volume>> {
+        let read = self.attempt.other_volumes.get(name).map(Option::as_ref);
+        read.ok_or_else(|| Action::Send(Request::GetOtherVolume(name.clone())))
     }
 
     /// The CSINode of `attachment`. It is read only while the cache may remember a machine that has been replaced.

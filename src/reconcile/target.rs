@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    action::{LockScope, VolumeLock},
+    action::{Action, LockScope, Step, VolumeLock},
+    progress::Progress,
     view::View,
 };
 use crate::model::{Attachment, Origin, SecretRef, Secrets, Source, Spec, Text, Unpublish, Volume, disk, names};
@@ -64,6 +65,20 @@ impl Target {
         found.extend(named.filter(|other| other.node_id.as_deref() == Some(node_id)));
         found.retain(|other| !other.meta.deleting && (other.attached || other.has_intent(view.driver)));
         found
+    }
+
+    /// `Ok` once no live attachment on `node_id` can want the disk unknown to [`Self::wanted_by`].
+    ///
+    /// The Go attacher records no disk, and the watch that would bring the volume of its attachment may lag.
+    pub fn need_no_unidentified_user(&self, view: &View, node_id: &str, progress: &Progress) -> Step<()> {
+        let others = view.objects.unidentified_attachments(node_id);
+        for name in others.iter().filter_map(|other| other.volume_name()) {
+            let volume = progress.need_other_volume(name)?.filter(|volume| volume.is_served_by(&view.driver.name));
+            if volume.and_then(Volume::handle).is_some_and(|it| disk::is_same(&view.driver.name, it, &self.handle)) {
+                return Err(Action::Requeue);
+            }
+        }
+        Ok(())
     }
 
     pub fn lock(&self, view: &View, node_id: &Text) -> VolumeLock {

@@ -90,7 +90,7 @@ fn refusal(code: Code) -> Outcome {
 fn describe(request: &Request) -> String {
     match request {
         Request::GetAttachment(_) => "read".into(),
-        Request::GetVolume(_) => "read volume".into(),
+        Request::GetVolume(_) | Request::GetOtherVolume(_) => "read volume".into(),
         Request::GetNode(_) => "read node".into(),
         Request::PatchVolume(..) => "hold volume".into(),
         Request::GetSecret(secret) => format!("secret {secret}"),
@@ -191,6 +191,7 @@ impl Case {
                 self.cached_volume = self.cached_volume.as_ref().and(self.volume.clone());
                 Outcome::Volume(self.volume.clone())
             }
+            Request::GetOtherVolume(_) => Outcome::Volume(None),
             Request::GetNode(_) => Outcome::Node(node_with_id("fresh")),
             Request::GetSecret(_) => Outcome::Secret(Sensitive([("key".into(), "hunter2".into())].into())),
             Request::Publish(_) => Outcome::Published(PublishContext::default()),

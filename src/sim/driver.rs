@@ -117,6 +117,8 @@ fn begin(world: &Rc<World>, call: &Call, is_go: bool) -> Answer {
 
 impl Connection for Socket {
     async fn publish(&self, call: &Publish) -> Result<PublishContext, CallError> {
+        let has_attributes = !call.spec.profile.attributes.is_empty();
+        self.port.world.judge.borrow_mut().require(has_attributes, "a publish without the volume's attributes", None);
         self.call(Operation::Attach, &call.spec.handle, &call.node_id, &call.secrets)
             .await
             .map(|()| PublishContext::default())

@@ -13,7 +13,7 @@ use super::{
     losses::Losses,
     world::{Call, Pair, Process, SECRET, World, pair},
 };
-use crate::model::{Attachment, Operation, Secrets, Source, Text, Volume};
+use crate::model::{Attachment, Operation, Secrets, Source, Text, Uid, Volume};
 
 #[derive(Default)]
 pub struct Judge {
@@ -25,7 +25,7 @@ pub struct Judge {
     /// Unpublished by the back end itself or by the Go attacher.
     pub dropped: BTreeSet<Pair>,
     /// By UID, as last written: each attachment of our driver, its disk, and when it was created.
-    attachments: BTreeMap<Text, (Attachment, Text, Duration)>,
+    attachments: BTreeMap<Uid, (Attachment, Text, Duration)>,
     volumes: BTreeMap<Text, Volume>,
     forced_volumes: BTreeSet<Text>,
     /// When each node ID stopped being its node's.

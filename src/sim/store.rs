@@ -7,7 +7,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 
 use crate::{
     k8s::{ApiError, Write, leases::LeaseError},
-    model::{Attachment, Change, Driver, Failure, Meta, Node, Object, Text, Volume, VolumeChange, fixtures},
+    model::{Attachment, Change, Driver, Failure, Meta, Node, Object, Text, Uid, Volume, VolumeChange, fixtures},
 };
 
 /// The objects of one kind, and every change that they have had.
@@ -40,7 +40,7 @@ pub struct Store {
     pub volumes: Table<Volume>,
     pub nodes: Table<Node>,
     /// By the attachment's UID.
-    pub errors: BTreeMap<Text, Failure>,
+    pub errors: BTreeMap<Uid, Failure>,
     pub secret_exists: bool,
     pub lease: Option<Lease>,
     lease_version: u64,
@@ -65,7 +65,7 @@ impl<T: Stored> Table<T> {
 
     pub fn create(&mut self, mut object: T) {
         if !self.objects.contains_key(&object.meta().name) {
-            object.meta_mut().uid = format!("#{}", self.log.len() + 1).into();
+            object.meta_mut().uid = Uid::Other(format!("#{}", self.log.len() + 1).into());
             self.put(object);
         }
     }

@@ -42,6 +42,7 @@ impl Sim {
             publish_secret: kind
                 .has_secret
                 .then(|| Arc::new(SecretRef { namespace: "ns".into(), name: "login".into() })),
+            attributes: vec![("disk".into(), disk.into())],
             ..Profile::default()
         };
         let handle = if is_in_tree { format!("projects/UNSPECIFIED/zones/{zone}/disks/{disk}") } else { disk.into() };
@@ -97,7 +98,7 @@ impl Sim {
         let node_id = self.store.borrow().nodes.objects[node].id.clone().unwrap();
         let intent = Change::PublishIntent { node_id: node_id.clone(), record: None };
         attachment = Attachment { attached: true, ..fixtures::changed(&attachment, &self.driver, &intent) };
-        self.backend.borrow_mut().published.insert((volume.into(), node_id));
+        self.backend.borrow_mut().published.insert((volume.trim_end_matches('b').into(), node_id));
         let meta = self.store.borrow().volumes.objects[volume].meta.clone();
         self.write(None, |store| store.patch_volume(&self.driver, &meta, &VolumeChange::AddFinalizer)).unwrap();
         self.create(attachment)

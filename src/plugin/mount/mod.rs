@@ -48,9 +48,10 @@ enum Marking {
 async fn set_mark(cluster: &Cluster, record: &Record, marking: Marking) -> Result<()> {
     let mounted = marking == Marking::Add;
     let Some(marked) = &record.attachment else { return Ok(()) };
+    let uid = marked.uid.as_str().into();
     for _ in 0..MAX_WRITE_ATTEMPTS {
         let found = cluster.decide(|snapshot| Ok(snapshot.get::<Attachment>(&marked.name)?.cloned())).await?;
-        let Some(attachment) = found.filter(|it| it.core.meta.uid == marked.uid && (it.is_usable() || !mounted)) else {
+        let Some(attachment) = found.filter(|it| it.core.meta.uid == uid && (it.is_usable() || !mounted)) else {
             ensure!(!mounted, Refusal(format!("VolumeAttachment {} is being deleted", marked.name)));
             return Ok(());
         };

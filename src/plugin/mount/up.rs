@@ -87,7 +87,7 @@ async fn mark_again(
 }
 
 fn marked(Attachment { core, .. }: &Attachment) -> Marked {
-    Marked { name: core.meta.name.clone(), uid: core.meta.uid.clone() }
+    Marked { name: core.meta.name.clone(), uid: core.meta.uid.to_string().into() }
 }
 
 fn is_read_only(request: &Mount, spec: &Spec) -> bool {

@@ -59,6 +59,7 @@ fn undo(view: &View, Orphaned { note, target }: &Orphaned, progress: &Progress) 
     if let Some(name) = target.volume.as_ref().filter(|_| evidence.volume.is_none()) {
         return Err(Action::Send(Request::GetVolume(name.clone())));
     }
+    target.need_no_unidentified_user(view, &note.node_id, progress)?;
     if !evidence.attachment {
         let successor = names::attachment(&target.handle, &view.driver.name, &note.node);
         return Err(Action::Send(Request::GetAttachment(successor.into())));

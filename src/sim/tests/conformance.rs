@@ -123,6 +123,8 @@ async fn answers(
     let (driver, [attachment, volume, lease]) = (crate::model::fixtures::driver(), names);
     let (mut answers, mut read) = (Vec::new(), [&attachment, &volume].map(|name| crate::model::fixtures::meta(name)));
     for step in table() {
+        let version = api.attachments_version().await.unwrap();
+        assert!(api.attachment(&attachment).await.unwrap().is_none_or(|it| it.meta.version <= version));
         let answer = match &step {
             Step::User(action) => format!("{:?}", act(*action).await),
             Step::Read => {

@@ -84,6 +84,26 @@ fn a_detach_spares_an_attachment_whose_disk_only_its_name_tells() {
 }
 
 #[test]
+fn a_detach_spares_an_attachment_whose_disk_only_an_uncached_volume_tells() {
+    for (other_volume, detaches) in [("vb", 0), ("wb", 1)] {
+        scenario("", async |sim| {
+            let leader = sim.start("a");
+            let first = sim.attached("v", "n").await;
+            sim.set_watch_fault(&leader, 1, WatchFault::Stalled);
+            sim.add_volume(other_volume, Kind::default());
+            sim.inherit(other_volume, "n");
+            sim.pass(SECOND).await;
+            sim.delete(&first);
+            sim.pass(MOMENT).await;
+            assert_eq!(sim.is_gone(&first), detaches == 1);
+            sim.set_watch_fault(&leader, 1, WatchFault::None);
+            sim.until(|| sim.is_gone(&first)).await;
+            assert_eq!((sim.calls(Operation::Detach), sim.published().len()), (detaches, 1));
+        });
+    }
+}
+
+#[test]
 fn a_write_that_hangs_holds_up_its_node_for_a_second_at_most() {
     scenario("--worker-threads=1", async |sim| {
         sim.start("a");
