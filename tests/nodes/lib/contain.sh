@@ -108,9 +108,10 @@ contain() {
   await_contained
 }
 
-# The machine's ID for the first process inside.
+# The machine's ID for the first process inside. Until that starts, its parent has other children.
 contained_init() {
-  ps --ppid "$contained" -o pid= | tr -d ' '
+  ps --ppid "$contained" -o pid=,pidns= |
+    awk -v outside="$(stat --dereference --format=%i /proc/self/ns/pid)" '$2 != outside && $2 != "-" { print $1 }' | grep .
 }
 
 # The first process of a PID namespace is the last to go, so nothing is left once its parent has ended.
