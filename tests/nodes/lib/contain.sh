@@ -50,6 +50,11 @@ map_ids() {
   fi
 }
 
+# A second Ctrl-C must not cut the cleaning up short.
+ignore_signals() {
+  trap '' HUP INT TERM
+}
+
 # Makes the folder $work, which contained commands can read as /mnt/host, and refuses unless one can run.
 prepare_containment() {
   [[ $(uname) == Linux ]] || cannot_contain "it does not run Linux."
@@ -68,8 +73,8 @@ prepare_containment() {
 
   contained=
   work=$(mktemp --directory --tmpdir csi-attacher-nodes.XXXXXX)
-  trap 'end_containment; rm -rf "$work"' EXIT
-  trap 'exit 130' HUP INT TERM
+  trap 'ignore_signals; end_containment; rm -rf "$work"' EXIT
+  trap 'ignore_signals; exit 130' HUP INT TERM
   cp -r tests/nodes/{inside,lib} "$work"
   contain true || cannot_contain "the namespaces could not be set up. Can every user reach $work?"
 }
