@@ -1,105 +1,165 @@
-//! A control plane with many volumes, which are put back as they were between measurements.
+//! One driver with its nodes and volumes, in a control plane that it may share.
 
-use std::ops::Range;
+use std::cell::Cell;
+use std::rc::Rc;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
-use serde_json::json;
-use testbed::{Attacher, Cluster, Launch, Mirror, Object, Options, Scene};
+use http::Method;
+use serde_json::{Value, json};
+use testbed::{Answer, Attacher, Census, Cluster, Launch, Mirror, Object, Options, Scene};
 
-use crate::{Trial, awaiting};
+use crate::Trial;
+use crate::volume::{Node, Volume, device};
+use crate::watching::{awaiting, patiently};
 
 const NODES: usize = 50;
 const REQUESTS_IN_FLIGHT: usize = 16;
 
 pub struct Fleet {
     pub scene: Scene,
-    pub attachments: Mirror,
+    /// One for the whole cluster.
+    attachments: Rc<Mirror>,
+    nodes: Cell<usize>,
 }
 
-pub async fn each<T>(range: Range<usize>, work: impl AsyncFn(usize) -> Result<T>) -> Result<()> {
-    stream::iter(range).map(|index| work(index)).buffer_unordered(REQUESTS_IN_FLIGHT).map_ok(drop).try_collect().await
+pub async fn each<I: IntoIterator, T>(items: I, work: impl AsyncFn(I::Item) -> Result<T>) -> Result<()> {
+    stream::iter(items).map(|item| work(item)).buffer_unordered(REQUESTS_IN_FLIGHT).map_ok(drop).try_collect().await
 }
 
-/// The node of the volume with this number, where they are spread evenly.
-pub fn node(index: usize) -> String {
-    format!("n{}", index % NODES)
+/// The driver's answer to a publish that succeeds.
+pub fn published(handle: &str) -> Answer {
+    let (key, path) = device(handle);
+    Answer::ok().with_context(&[(key, &path)])
 }
 
 impl Fleet {
     pub async fn start(options: Options) -> Result<Self> {
-        Self::join(Cluster::start(options).await?).await
+        let cluster = Cluster::start(options).await?;
+        let attachments = Mirror::of_written_attachments(&cluster).await?;
+        Self::new(cluster, Rc::new(attachments)).await
     }
 
-    /// Another driver, with its nodes, in a cluster that runs already.
-    pub async fn join(cluster: Arc<Cluster>) -> Result<Self> {
+    /// Another driver, with nodes of its own, in the same cluster.
+    pub async fn neighbour(&self) -> Result<Self> {
+        Self::new(self.scene.cluster.clone(), self.attachments.clone()).await
+    }
+
+    async fn new(cluster: Arc<Cluster>, attachments: Rc<Mirror>) -> Result<Self> {
         // Each launch names its binary.
-        let scene = Scene::new(cluster, "")?;
-        each(0..NODES, async |index| scene.node(&node(index)).await).await?;
-        Ok(Self { attachments: Mirror::of_attachments(&scene.cluster).await?, scene })
+        let fleet = Self { scene: Scene::new(cluster, "")?.with_prefix(""), attachments, nodes: Cell::new(0) };
+        fleet.scene.driver.on_publish(|request| published(&request.volume_id));
+        fleet.add_nodes(NODES).await?;
+        Ok(fleet)
+    }
+
+    /// Creates CSINodes until there are `count`.
+    pub async fn add_nodes(&self, count: usize) -> Result<()> {
+        let missing = self.nodes.replace(count.max(self.nodes.get()))..count;
+        each(missing.map(|number| self.node(number)), async |it| self.scene.node_with_id(&it.name, &it.id()).await)
+            .await
     }
 
     pub fn attacher(&self, trial: &Trial) -> Launch<'_> {
         self.scene.attacher().binary(&trial.binary).quiet()
     }
 
-    /// Creates a PV with the fields that a cloud driver's provisioner writes and, if `held`, the attacher's finalizer.
-    pub async fn provision(&self, volume: &str, held: bool) -> Result<Object> {
-        let driver = self.scene.driver.name();
-        let zone = json!({ "key": "topology.kubernetes.io/zone", "operator": "In", "values": ["us-east-1a"] });
-        let identity = format!("1700000000000-1-{driver}");
-        let fields = json!({
-            "metadata": {
-                "annotations": { "pv.kubernetes.io/provisioned-by": driver },
-                "finalizers": held.then(|| [self.scene.finalizer()]),
-            },
-            "spec": {
-                "claimRef": { "kind": "PersistentVolumeClaim", "namespace": "default", "name": format!("data-{volume}") },
-                "csi": { "fsType": "ext4", "volumeAttributes": { "storage.kubernetes.io/csiProvisionerIdentity": identity } },
-                "nodeAffinity": { "required": { "nodeSelectorTerms": [{ "matchExpressions": [zone] }] } },
-                "storageClassName": "fast",
-            },
-        });
-        self.scene.pv_with(volume, fields).await
+    pub fn node(&self, number: usize) -> Node {
+        Node::new(self.scene.driver.name(), number)
     }
 
-    /// Creates a PV and an attachment that waits for an attacher.
-    pub async fn request(&self, volume: &str, node: &str) -> Result<Object> {
-        self.provision(volume, false).await?;
-        self.scene.attachment(volume, node).await
+    /// Names a volume on the node with this number. Nothing is created.
+    pub fn volume(&self, label: &str, node: usize) -> Volume {
+        Volume::new(self.scene.driver.name(), label, self.node(node))
     }
 
-    /// Creates an attachment in the state that any attacher leaves it in.
-    pub async fn adopt(&self, volume: &str, node: &str) -> Result<()> {
-        let annotations = json!({ "csi.alpha.kubernetes.io/node-id": format!("id-{node}") });
-        let metadata = json!({ "metadata": { "annotations": annotations, "finalizers": [self.scene.finalizer()] } });
-        let status = json!({ "attached": true, "attachmentMetadata": { "device": "/dev/xvdba" } });
-        self.scene.attachment_with(volume, node, metadata).await?.patch_status(status).await
+    /// Names volumes that are spread evenly over the nodes.
+    pub fn volumes(&self, label: &str, count: usize) -> Vec<Volume> {
+        (0..count).map(|number| self.volume(&format!("{label}{number}"), number % NODES)).collect()
     }
 
-    /// Undoes all that an attacher did to a volume. None may be running.
-    pub async fn reset(&self, volume: &str, node: &str) -> Result<()> {
-        let attachment = self.scene.attachment_of(volume, node);
-        attachment.patch(json!({ "metadata": { "finalizers": null, "annotations": null } })).await?;
-        attachment.patch_status(json!({ "attached": false, "attachmentMetadata": null, "attachError": null })).await?;
-        self.scene.pv_of(volume).patch(json!({ "metadata": { "finalizers": null } })).await
+    /// Names a volume that lists reach halfway through. An attacher may act on the part of a list that it has.
+    pub fn volume_amid_others(&self, label: &str) -> Result<Volume> {
+        let mut candidates = (0..u16::MAX).map(|number| self.volume(&format!("{label}{number}"), 0));
+        let is_amid = |volume: &Volume| volume.uuid.starts_with('8') && volume.attachment.starts_with("csi-8");
+        candidates.find(is_amid).context("no name sorts into the middle")
+    }
+
+    pub fn pv(&self, volume: &Volume) -> Object {
+        self.scene.pv_of(&volume.name())
+    }
+
+    pub fn attachment(&self, volume: &Volume) -> Object {
+        self.scene.api.object(format!("/apis/storage.k8s.io/v1/volumeattachments/{}", volume.attachment))
+    }
+
+    /// Creates the PersistentVolume.
+    pub async fn provision(&self, volume: &Volume) -> Result<Object> {
+        self.provision_with(volume, |_| {}).await
+    }
+
+    pub async fn provision_with(&self, volume: &Volume, edit: impl FnOnce(&mut Value)) -> Result<Object> {
+        let mut fields = volume.fields(self.scene.driver.name());
+        edit(&mut fields);
+        self.scene.pv_with(&volume.name(), fields).await
+    }
+
+    /// Creates the attachment.
+    pub async fn ask(&self, volume: &Volume) -> Result<Object> {
+        let name = json!({ "metadata": { "name": volume.attachment } });
+        self.scene.attachment_with(&volume.name(), &volume.node.name, name).await
+    }
+
+    /// Creates both.
+    pub async fn request(&self, volume: &Volume) -> Result<Object> {
+        self.provision(volume).await?;
+        self.ask(volume).await
+    }
+
+    /// Creates both, and waits for the attach.
+    pub async fn attach(&self, attacher: &Attacher, volumes: &[Volume]) -> Result<()> {
+        each(volumes, async |volume| self.request(volume).await).await?;
+        self.attached(attacher, volumes).await
     }
 
     /// Removes a volume and its attachment. No attacher may be running.
-    pub async fn discard(&self, volume: &str, node: &str) -> Result<()> {
-        let attachment = self.scene.attachment_of(volume, node);
-        attachment.force_delete().await?;
-        self.scene.pv_of(volume).force_delete().await?;
-        self.attachments.until(|census| !census.has(attachment.name())).await
+    pub async fn discard(&self, volume: &Volume) -> Result<()> {
+        self.attachment(volume).force_delete().await?;
+        self.pv(volume).force_delete().await?;
+        patiently(self.until_all([volume], |census, name| !census.has(name))).await
     }
 
-    pub async fn attached(&self, attacher: &Attacher, attachment: &Object) -> Result<()> {
-        awaiting(attacher, self.attachments.until(|census| census.is_attached(attachment.name()))).await
+    pub async fn attached(&self, attacher: &Attacher, volumes: impl IntoIterator<Item = &Volume>) -> Result<()> {
+        awaiting(attacher, self.until_all(volumes, Census::is_attached)).await
     }
 
-    /// Spares the next attacher the wait for the last one's Lease. None may be running.
-    pub async fn forget_leader(&self) -> Result<()> {
-        self.scene.lease().delete().await
+    pub async fn detached(&self, attacher: &Attacher, volumes: impl IntoIterator<Item = &Volume>) -> Result<()> {
+        awaiting(attacher, self.until_all(volumes, |census, name| !census.has(name))).await
+    }
+
+    /// Waits, with no limit, until `holds` has been true of each volume's attachment.
+    pub async fn until_all(
+        &self,
+        volumes: impl IntoIterator<Item = &Volume>,
+        holds: impl Fn(&Census, &str) -> bool,
+    ) -> Result<()> {
+        for volume in volumes {
+            self.attachments.until(|census| holds(census, &volume.attachment)).await?;
+        }
+        Ok(())
+    }
+
+    /// The API server's own count of the changes asked for to volumes and attachments, by anyone.
+    pub async fn writes(&self) -> Result<f64> {
+        let (_, metrics) = self.scene.api.send(Method::GET, "/metrics", None).await?;
+        let has =
+            |line: &str, label, values: [&str; 2]| values.iter().any(|it| line.contains(&format!("{label}=\"{it}\"")));
+        let requests = str::from_utf8(&metrics)?.lines().filter(|line| line.starts_with("apiserver_request_total{"));
+        requests
+            .filter(|line| has(line, "verb", ["PATCH", "PUT"]))
+            .filter(|line| has(line, "resource", ["persistentvolumes", "volumeattachments"]))
+            .map(|line| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?))
+            .sum()
     }
 }

@@ -30,6 +30,10 @@ pub struct Api {
 }
 
 impl Api {
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
     /// Creates an object from a manifest with `apiVersion`, `kind` and, if it is namespaced, `metadata.namespace`.
     pub async fn create(&self, manifest: Value) -> Result<Object> {
         let collection = collection_of(&manifest).context("a manifest needs an apiVersion and a kind")?;

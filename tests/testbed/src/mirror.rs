@@ -13,6 +13,12 @@ use tokio::task::JoinSet;
 
 use crate::Cluster;
 
+const ATTACHMENTS: &str = "/apis/storage.k8s.io/v1/volumeattachments";
+const VOLUMES: &str = "/api/v1/persistentvolumes";
+/// The queries of the list that comes before the watch.
+const EVERYTHING: &str = "";
+const NOTHING: &str = "?fieldSelector=metadata.name%3Dnothing";
+
 /// Which objects of one collection exist, and which are attached. It outlasts a restart of the API server.
 pub struct Mirror {
     census: watch::Receiver<Census>,
@@ -49,20 +55,30 @@ struct Status {
 
 impl Mirror {
     pub async fn of_attachments(cluster: &Cluster) -> Result<Self> {
-        Self::start(cluster, "/apis/storage.k8s.io/v1/volumeattachments").await
+        Self::start(cluster, ATTACHMENTS, EVERYTHING).await
+    }
+
+    /// Knows only the attachments that were written since its watch last failed. That spares a large cluster the list.
+    pub async fn of_written_attachments(cluster: &Cluster) -> Result<Self> {
+        Self::start(cluster, ATTACHMENTS, NOTHING).await
     }
 
     pub async fn of_volumes(cluster: &Cluster) -> Result<Self> {
-        Self::start(cluster, "/api/v1/persistentvolumes").await
+        Self::start(cluster, VOLUMES, EVERYTHING).await
     }
 
-    async fn start(cluster: &Cluster, path: &'static str) -> Result<Self> {
+    /// As [`Mirror::of_written_attachments`].
+    pub async fn of_written_volumes(cluster: &Cluster) -> Result<Self> {
+        Self::start(cluster, VOLUMES, NOTHING).await
+    }
+
+    async fn start(cluster: &Cluster, path: &'static str, listed: &'static str) -> Result<Self> {
         let client = cluster.client()?;
         let (sender, mut census) = watch::channel(Census::default());
         let mut task = JoinSet::new();
         task.spawn(async move {
             loop {
-                let _ = follow(&client, path, &sender).await;
+                let _ = follow(&client, path, listed, &sender).await;
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
         });
@@ -80,23 +96,28 @@ impl Mirror {
     }
 }
 
-async fn follow(client: &kube::Client, path: &str, census: &watch::Sender<Census>) -> Result<()> {
-    let list: Item = client.request(http::Request::get(path).body(Vec::new())?).await?;
+async fn follow(client: &kube::Client, path: &str, listed: &str, census: &watch::Sender<Census>) -> Result<()> {
+    let list: Item = client.request(http::Request::get(format!("{path}{listed}")).body(Vec::new())?).await?;
     let mut listed = Census::default();
     list.items.into_iter().for_each(|item| listed.insert(item));
     census.send_replace(listed);
 
-    let uri = format!("{path}?watch=true&resourceVersion={}", list.metadata.resource_version);
-    let mut events = pin!(client.request_events::<Item>(http::Request::get(uri).body(Vec::new())?).await?);
-    while let Some(event) = events.next().await {
-        match event? {
-            WatchEvent::Added(item) | WatchEvent::Modified(item) => census.send_modify(|census| census.insert(item)),
-            WatchEvent::Deleted(item) => census.send_modify(|census| census.remove(&item.metadata.name)),
-            WatchEvent::Bookmark(_) => {}
-            WatchEvent::Error(status) => bail!(status),
+    // The API server ends the watch of a client that falls behind in a burst.
+    let mut version = list.metadata.resource_version;
+    loop {
+        let uri = format!("{path}?watch=true&resourceVersion={version}");
+        let mut events = pin!(client.request_events::<Item>(http::Request::get(uri).body(Vec::new())?).await?);
+        while let Some(event) = events.next().await {
+            let (item, exists) = match event? {
+                WatchEvent::Added(item) | WatchEvent::Modified(item) => (item, true),
+                WatchEvent::Deleted(item) => (item, false),
+                WatchEvent::Bookmark(_) => continue,
+                WatchEvent::Error(status) => bail!(status),
+            };
+            version.clone_from(&item.metadata.resource_version);
+            census.send_modify(|census| if exists { census.insert(item) } else { census.remove(&item.metadata.name) });
         }
     }
-    Ok(())
 }
 
 impl Census {
