@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::json;
-use testbed::{Answer, Code, Fault, Object, Request, Rights, free_port, http_get, until};
+use testbed::{Answer, Code, Fault, Feature, Object, Request, Rights, free_port, http_get, until};
 
 use crate::scene;
 use crate::support::*;
@@ -59,7 +59,8 @@ async fn a_drivers_error_carries_its_code_until_a_local_error_replaces_it() -> R
     let _attacher = scene.start(&[QUICK_RETRY])?;
 
     assert_contains(&attachment.attach_error().await?, "rpc error: code = ResourceExhausted desc = the node is full");
-    assert_eq!(error_code(&attachment).await?, Some(8));
+    // An older API server drops the field and stores the rest.
+    assert_eq!(error_code(&attachment).await?, scene.cluster.has(Feature::ErrorCode).then_some(8));
     assert!(attachment.status().await?["attachError"]["time"].is_string());
 
     node.remove().await?;

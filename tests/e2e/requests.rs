@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use testbed::csi::volume_capability::{AccessType, BlockVolume, MountVolume, access_mode::Mode};
 use testbed::csi::{ControllerPublishVolumeRequest, VolumeCapability};
-use testbed::{Capability, Rights, Scene};
+use testbed::{Capability, Feature, Rights, Scene};
 
 use crate::scene;
 use crate::support::*;
@@ -45,8 +45,15 @@ async fn access_modes_become_the_csi_mode_that_the_driver_knows() -> Result<()> 
         scene.node("n").await?;
         let _attacher = scene.start(&[])?;
         for (row, (modes, plain, finer)) in table.into_iter().enumerate() {
-            let request = request_for(&scene, &format!("v{row}"), json!({ "spec": { "accessModes": modes } })).await?;
-            let sent = capability(&request).access_mode.unwrap_or_default().mode();
+            let request = request_for(&scene, &format!("v{row}"), json!({ "spec": { "accessModes": modes } })).await;
+            if modes == ["ReadWriteOncePod"] && !scene.cluster.has(Feature::ReadWriteOncePod) {
+                assert_contains(
+                    &request.expect_err("the API server has no such mode").to_string(),
+                    "Unsupported value",
+                );
+                continue;
+            }
+            let sent = capability(&request?).access_mode.unwrap_or_default().mode();
             assert_eq!(sent, if knows_multi_writer { finer } else { plain }, "{modes:?}");
         }
     }

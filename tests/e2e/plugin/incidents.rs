@@ -2,10 +2,10 @@
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use testbed::{Answer, Cluster, Code, Object, Options, Scene};
+use testbed::{Answer, Cluster, Code, Feature, Object, Options, Scene};
 
 use super::{FAILED, REFUSED, Stage, bound, pod_with};
-use crate::support::{NO_RETRY, always, assert_contains, kept};
+use crate::support::{A_WHILE, NO_RETRY, always, assert_contains, kept};
 
 /// The only cause that `why -o json` gives: its reason, message and next step.
 async fn cause(stage: &Stage, subject: &str) -> Result<String> {
@@ -71,7 +71,13 @@ async fn the_advice_for_a_dead_node_frees_its_volume() -> Result<()> {
     crate::repository::output(stage.cluster.kubectl()?.args(taint.split(' ')))?;
     // As the pod garbage collector would, which does not run here.
     old.remove().await?;
-    stage.attachment_of("v", "a").attached().await.map(drop)
+    let moved = stage.attachment_of("v", "a");
+    if !stage.cluster.has(Feature::OutOfServiceTaint) {
+        testbed::stays("the taint alone frees nothing", A_WHILE, async || Ok(!moved.exists().await?)).await?;
+        // As the node would on its return. The other way out takes 6 minutes.
+        stage.b.patch_status(json!({ "volumesInUse": null })).await?;
+    }
+    moved.attached().await.map(drop)
 }
 
 #[tokio::test]

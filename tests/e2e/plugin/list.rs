@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use testbed::{Cluster, Options, Scene};
+use testbed::{Cluster, Feature, Options, Scene};
 
 use super::{REFUSED, Stage, ephemeral, finish, kubectl, pod_with};
 use crate::support::assert_contains;
@@ -38,10 +38,10 @@ async fn it_agrees_with_the_controller_manager() -> Result<()> {
     pod_with(&scene, "inline", Some("n"), in_tree("vol-inline")).await?;
     pod_with(&scene, "unscheduled", None, in_tree("vol-unwanted")).await?;
 
+    let mut wanted = vec![("inline", "vol-inline"), ("migrated", "vol-migrated"), ("plain", "plain")];
+    wanted.extend(scene.cluster.has(Feature::EphemeralVolumes).then_some(("ephemeral", "scratch")));
     let mut expected = Vec::new();
-    for (pod, handle) in
-        [("inline", "vol-inline"), ("migrated", "vol-migrated"), ("plain", "plain"), ("ephemeral", "scratch")]
-    {
+    for (pod, handle) in wanted {
         let attachment = scene.attachment_of(handle, "n");
         attachment.attached().await?;
         expected.push(json!([[format!("default/{pod}")], handle, attachment.name(), "attached"]));

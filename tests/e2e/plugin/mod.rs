@@ -179,6 +179,7 @@ async fn pod_with(scene: &Scene, pod: &str, node: Option<&str>, mut source: Valu
     scene.api.create(json!({ "apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec })).await
 }
 
+/// An API server that does not know this source makes an `emptyDir` of it.
 fn ephemeral() -> Value {
     let spec = json!({ "accessModes": ["ReadWriteOnce"], "resources": { "requests": { "storage": "1Gi" } } });
     json!({ "ephemeral": { "volumeClaimTemplate": { "spec": spec } } })

@@ -10,7 +10,7 @@ use testbed::csi::{
     VolumeCapability,
     volume_capability::{AccessType, MountVolume, access_mode::Mode},
 };
-use testbed::{Answer, Code, Gate, MountNamespace, NodeCapability, Signal};
+use testbed::{Answer, Code, Feature, Gate, MountNamespace, NodeCapability, Signal};
 
 use super::{FAILED, MARK, REFUSED, Stage, WARNING, machine::Machine};
 use crate::support::{always, assert_contains, once};
@@ -131,7 +131,12 @@ async fn the_group_is_applied_by_policy_and_never_through_a_link() -> Result<()>
     assert_contains(&node.mount(&format!("t --fs-group {given}")).await?.ok().err, "--fs-group is not applied");
     assert_eq!(owner(&disk.join("folder/file"))?, before);
     node.stage.csi_driver(json!({ "fsGroupPolicy": "File" })).await?;
-    node.mount(&format!("u --fs-group {given}")).await?.ok();
+    let mounted = node.mount(&format!("u --fs-group {given}")).await?.ok();
+    if !node.stage.cluster.has(Feature::FsGroupPolicy) {
+        assert_contains(&mounted.err, "--fs-group is not applied");
+        assert_eq!(owner(&disk.join("folder/file"))?, before);
+        return Ok(());
+    }
     assert_eq!((owner(&disk.join("folder/file"))?, owner(&outside)?), ((seen, 0o660), before));
     assert_eq!(owner(&disk.join("folder"))?.1 & 0o2770, 0o2770);
 

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::json;
-use testbed::{Answer, Code};
+use testbed::{Answer, Code, Feature};
 
 use super::{FAILED, Stage, ephemeral, pod_with};
 use crate::support::{always, assert_contains, kept, using_secret};
@@ -53,7 +53,12 @@ async fn an_ephemeral_claim_that_the_pod_does_not_own() -> Result<()> {
     let stage = Stage::new().await?;
     super::bound(&stage, "web-data", json!({})).await?;
     pod_with(&stage, "web", Some("a"), ephemeral()).await?;
-    says(&stage, "claim default/@web-data: not owned").await
+    if stage.cluster.has(Feature::EphemeralVolumes) {
+        return says(&stage, "claim default/@web-data: not owned").await;
+    }
+    let tree = stage.run("why @web").await?.ok().out;
+    assert!(tree.contains(&stage.name("web")) && !tree.contains("web-data"), "{tree}");
+    Ok(())
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::{Options, audit, pki::Authority};
+use super::{Feature, Options, Version, audit, pki::Authority};
 use crate::{Sandbox, free_port, programs};
 
 /// An inherited variable such as `ETCD_NAME` or `HTTPS_PROXY` would change what a program does.
@@ -27,7 +27,14 @@ pub fn etcd(sandbox: &Sandbox, url: &str) -> Result<Command> {
     Ok(etcd)
 }
 
-pub fn api_server(sandbox: &Sandbox, ca: &Authority, etcd: &str, port: u16, options: &Options) -> Result<Command> {
+pub fn api_server(
+    version: Version,
+    sandbox: &Sandbox,
+    ca: &Authority,
+    etcd: &str,
+    port: u16,
+    options: &Options,
+) -> Result<Command> {
     let serving = ca.issue(sandbox, "kube-apiserver", "servers")?;
     let mut server = command("kube-apiserver")?;
     server.args(["--etcd-servers", etcd, "--secure-port", &port.to_string()]);
@@ -41,11 +48,14 @@ pub fn api_server(sandbox: &Sandbox, ca: &Authority, etcd: &str, port: u16, opti
         "--authorization-mode=RBAC",
         // As in any real cluster. The hostpath example needs it.
         "--allow-privileged",
-        // Without it, `errorCode` is dropped.
-        "--feature-gates=MutableCSINodeAllocatableCount=true",
         // These two rely on controllers that do not run here.
         "--disable-admission-plugins=ServiceAccount,StorageObjectInUseProtection",
     ]);
+    server.args(version.feature_gates());
+    if version < Version(20) {
+        // It would serve anyone on port 8080.
+        server.arg("--insecure-port=0");
+    }
     server.arg("--client-ca-file").arg(&ca.certificate);
     server.arg("--tls-cert-file").arg(&serving.certificate).arg("--tls-private-key-file").arg(&serving.key);
     server.arg("--service-account-key-file").arg(&serving.certificate);
@@ -58,18 +68,26 @@ pub fn api_server(sandbox: &Sandbox, ca: &Authority, etcd: &str, port: u16, opti
     Ok(server)
 }
 
-pub fn controller_manager(sandbox: &Sandbox, kubeconfig: &Path) -> Result<Command> {
+pub fn controller_manager(version: Version, sandbox: &Sandbox, kubeconfig: &Path) -> Result<Command> {
     let mut manager = command("kube-controller-manager")?;
     manager.arg("--kubeconfig").arg(kubeconfig);
     // It creates this folder, by default under /usr.
     manager.arg("--flex-volume-plugin-dir").arg(sandbox.path("flex"));
     manager.args([
-        "--controllers=persistentvolume-attach-detach-controller,persistentvolume-binder-controller,\
-         ephemeral-volume-controller",
+        // Every version takes these older names.
+        "--controllers=attachdetach,persistentvolume-binder",
         // A claim that it sees before the claim's volume waits this long to be bound.
         "--pvclaimbinder-sync-period=1s",
         "--leader-elect=false",
         "--secure-port=0",
     ]);
+    if version.has(Feature::EphemeralVolumes) {
+        manager.arg("--controllers=ephemeral-volume");
+    }
+    if version < Version(22) {
+        // It would listen on every address.
+        manager.arg("--port=0");
+    }
+    manager.args(version.feature_gates());
     Ok(manager)
 }

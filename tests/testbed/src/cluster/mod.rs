@@ -4,8 +4,10 @@ mod audit;
 mod commands;
 mod pki;
 mod rbac;
+mod version;
 
 use std::collections::BTreeMap;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Mutex};
@@ -16,7 +18,8 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
-pub use self::{audit::AuditEntry, pki::Identity, rbac::Rights};
+use self::version::Version;
+pub use self::{audit::AuditEntry, pki::Identity, rbac::Rights, version::Feature};
 use crate::api::{Transport, transport};
 use crate::{Api, Process, Sandbox, free_port, lock, programs, until};
 
@@ -31,6 +34,7 @@ pub struct Options {
 
 /// A control plane with the service accounts of `deploy/rbac`. It ends when dropped, or with this process.
 pub struct Cluster {
+    version: Version,
     port: u16,
     ca: pki::Authority,
     admin: kube::Config,
@@ -55,6 +59,7 @@ impl Cluster {
 
     /// Starts a private cluster.
     pub async fn start(options: Options) -> Result<Arc<Self>> {
+        let version = Version::installed()?;
         let sandbox = Sandbox::new()?;
         let ca = pki::Authority::new(&sandbox)?;
         let port = free_port()?;
@@ -67,13 +72,14 @@ impl Cluster {
         admin.proxy_url = None;
 
         let etcd_url = format!("http://127.0.0.1:{}", free_port()?);
-        let mut api_server_command = commands::api_server(&sandbox, &ca, &etcd_url, port, &options)?;
+        let mut api_server_command = commands::api_server(version, &sandbox, &ca, &etcd_url, port, &options)?;
         let mut cluster = Self {
             etcd: sandbox.spawn("etcd", &mut commands::etcd(&sandbox, &etcd_url)?)?,
             api_server: Mutex::new(sandbox.spawn("kube-apiserver", &mut api_server_command)?),
             api_server_command: Mutex::new(api_server_command),
             controller_manager: None,
             tokens: BTreeMap::new(),
+            version,
             etcd_url,
             port,
             ca,
@@ -83,7 +89,7 @@ impl Cluster {
         };
         cluster.ready().await?;
         if options.controller_manager {
-            let mut command = commands::controller_manager(&cluster.sandbox, &cluster.admin_kubeconfig)?;
+            let mut command = commands::controller_manager(version, &cluster.sandbox, &cluster.admin_kubeconfig)?;
             cluster.controller_manager = Some(cluster.sandbox.spawn("kube-controller-manager", &mut command)?);
         }
         cluster.install_rbac().await?;
@@ -113,6 +119,18 @@ impl Cluster {
             Ok(answers("/readyz").await && answers("/api/v1/namespaces/default").await)
         };
         until("the API server is ready", ready).await.context("starting the control plane")
+    }
+
+    /// If the answer is no, the test's output says so, even when it passes.
+    pub fn has(&self, feature: Feature) -> bool {
+        let has = self.version.has(feature);
+        if !has {
+            let thread = std::thread::current();
+            let (test, Version(minor)) = (thread.name().unwrap_or("A test"), self.version);
+            // Unlike `eprintln!`, this is not swallowed by the test runner.
+            _ = writeln!(io::stderr(), "note: {test} cannot try {feature:?}, which Kubernetes 1.{minor} lacks");
+        }
+        has
     }
 
     pub fn port(&self) -> u16 {
