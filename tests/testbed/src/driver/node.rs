@@ -41,6 +41,10 @@ impl Driver {
         *lock(&self.backend.node.stage.hook) = Arc::new(hook);
     }
 
+    pub fn on_unstage(&self, hook: impl Fn(&csi::NodeUnstageVolumeRequest) -> Answer + Send + Sync + 'static) {
+        *lock(&self.backend.node.unstage.hook) = Arc::new(hook);
+    }
+
     pub fn on_node_publish(&self, hook: impl Fn(&csi::NodePublishVolumeRequest) -> Answer + Send + Sync + 'static) {
         *lock(&self.backend.node.publish.hook) = Arc::new(hook);
     }

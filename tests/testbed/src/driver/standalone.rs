@@ -40,17 +40,16 @@ impl Standalone {
         let storage = Storage(self.storage);
         let backend = Backend { name: self.name, root: storage.volumes(), ..Backend::default() };
         let driver = Driver { backend: Arc::new(backend), socket: self.socket, server: Default::default() };
-        control(&driver, &storage);
+        serve_controller(&driver, &storage);
         driver.start()?;
 
         let Some((node, socket)) = self.node_id.zip(self.registration_socket) else { return future::pending().await };
-        driver.serve_node(&node, &Arc::new(MountNamespace::current()), &[NodeCapability::StageUnstageVolume]);
-        driver.on_stage(move |it| answer("stage", &it.volume_id, &node, storage.admit_stage(&it.volume_id, &node)));
+        serve_node(&driver, &storage, &node);
         registration::serve(&driver, &socket).await
     }
 }
 
-fn control(driver: &Driver, storage: &Storage) {
+fn serve_controller(driver: &Driver, storage: &Storage) {
     let (publisher, unpublisher) = (storage.clone(), storage.clone());
     driver.on_publish(move |it| {
         answer("publish", &it.volume_id, &it.node_id, publisher.publish(&it.volume_id, &it.node_id))
@@ -58,6 +57,14 @@ fn control(driver: &Driver, storage: &Storage) {
     driver.on_unpublish(move |it| {
         answer("unpublish", &it.volume_id, &it.node_id, unpublisher.unpublish(&it.volume_id, &it.node_id))
     });
+}
+
+fn serve_node(driver: &Driver, storage: &Storage, node: &str) {
+    let (stager, id) = (storage.clone(), node.to_owned());
+    driver.on_stage(move |it| answer("stage", &it.volume_id, &id, stager.admit_stage(&it.volume_id, &id)));
+    let (unstager, id) = (storage.clone(), node.to_owned());
+    driver.on_unstage(move |it| answer("unstage", &it.volume_id, &id, unstager.admit_unstage(&it.volume_id)));
+    driver.serve_node(node, &Arc::new(MountNamespace::current()), &[NodeCapability::StageUnstageVolume]);
 }
 
 fn answer(call: &str, volume: &str, node: &str, result: Result<(), Status>) -> Answer {

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `volumes/<volume>/` | The data. |
 //! | `published/<volume>` | A symbolic link to the ID of the one node that has the volume. |
-//! | `faults/<call>/<volume>` | An error, which `publish` or `stage` gives for as long as the file exists. |
+//! | `faults/<call>/<volume>` | An error, which `publish`, `unpublish`, `stage` or `unstage` gives while the file exists. |
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -34,6 +34,7 @@ impl Storage {
     }
 
     pub fn unpublish(&self, volume: &str, node: &str) -> Result<(), Status> {
+        self.fault("unpublish", volume)?;
         if self.is_published(volume, node) {
             fs::remove_file(self.link(volume))?;
         }
@@ -47,6 +48,10 @@ impl Storage {
             return Ok(());
         }
         Err(Status::failed_precondition(format!("volume {volume} is not published to {node}")))
+    }
+
+    pub fn admit_unstage(&self, volume: &str) -> Result<(), Status> {
+        self.fault("unstage", volume)
     }
 
     fn is_published(&self, volume: &str, node: &str) -> bool {
