@@ -19,8 +19,9 @@ WORKDIR /src
 # Cargo refuses a manifest if any of its targets is missing, so the whole repository comes in.
 COPY . .
 # The explicit target keeps the flags away from procedural macros, which cannot be static.
+# Packed relocations save memory, and a linker that lacks them only warns.
 RUN target="$(cat /cpu)-unknown-linux-gnu" && \
-    RUSTFLAGS="-C target-feature=+crt-static -C linker=$(cat /cpu)-linux-gnu-gcc" \
+    RUSTFLAGS="-C target-feature=+crt-static -C linker=$(cat /cpu)-linux-gnu-gcc -C link-arg=-zpack-relative-relocs" \
       cargo build --release --locked --target "$target" --bin csi-attacher && \
     cp "target/$target/release/csi-attacher" /
 

@@ -23,7 +23,7 @@ use super::{
 
 const ACCEPT: &str = "application/vnd.kubernetes.protobuf, application/json";
 const OUR_TOKEN: &str = "rest-of-the-reply";
-const PAGE_BYTES: usize = 64 << 10;
+const PAGE_BYTES: usize = 32 << 10;
 /// Several times what etcd stores in one object.
 const MAX_OBJECT_BYTES: u64 = 16 << 20;
 /// The keys of the fields 1 and 2. An envelope's field 2 is the list, which has its metadata in 1 and its items in 2.

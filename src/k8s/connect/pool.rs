@@ -33,6 +33,8 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(8);
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(15);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
 const KEEPALIVE_PROBES: u32 = 3;
+/// A watch would keep the 400 KiB that hyper's buffer grows to otherwise. This also bounds the headers of a reply.
+const BUFFER_BYTES: usize = 64 << 10;
 
 type Dialer<Stream> = BoxCloneSyncService<Uri, Stream, BoxError>;
 /// Encrypted if it leads to an `https://` proxy.
@@ -55,6 +57,7 @@ pub fn open(config: &Config, identity: Option<&Identity>) -> anyhow::Result<Pool
     Ok(Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .pool_idle_timeout(IDLE_TIMEOUT)
+        .http1_max_buf_size(BUFFER_BYTES)
         .build(Dialer::new(dialer)))
 }
 
