@@ -29,7 +29,7 @@ pub async fn list(cluster: &Cluster, flags: &List, namespace: Option<&str>) -> R
             Some(Format::Json) => document(DataFormat::Json, &rows)?,
             Some(Format::Yaml) => document(DataFormat::Yaml, &rows)?,
             _ if rows.is_empty() => {
-                terminal::tell("note", "no volumes found");
+                terminal::tell("note", if flags.problems { "no volume has a problem" } else { "no volumes found" });
                 String::new()
             }
             _ => as_table(&rows),
