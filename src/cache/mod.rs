@@ -40,6 +40,8 @@ pub enum CacheEvent {
     Node(Update<Node>),
     /// Another driver's attachment of this PersistentVolume is gone.
     ForeignAttachmentDeleted(Text),
+    /// A list has ended. Any attachment of another driver may be gone, and too little is kept of them to say which.
+    ForeignAttachmentsListed,
 }
 
 impl Cache {
@@ -94,7 +96,8 @@ impl Cache {
             }
             None => self.foreign.apply(&event),
         }
-        self.attachments.apply(event).into_iter().map(|update| self.index_attachment(update)).collect()
+        let listed = matches!(event, Event::InitDone).then_some(CacheEvent::ForeignAttachmentsListed);
+        self.attachments.apply(event).into_iter().map(|update| self.index_attachment(update)).chain(listed).collect()
     }
 
     pub fn apply_volume(&mut self, mut event: Event<Volume>) -> Vec<CacheEvent> {

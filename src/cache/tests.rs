@@ -6,10 +6,12 @@ fn at(version: u64, mut attachment: Attachment) -> Attachment {
     attachment
 }
 
+/// How many of our attachments changed.
 fn list(cache: &mut Cache, attachments: impl IntoIterator<Item = Attachment>) -> usize {
     let events =
         [Event::Init].into_iter().chain(attachments.into_iter().map(Event::InitApply)).chain([Event::InitDone]);
-    events.map(|event| cache.apply_attachment(event).len()).sum()
+    let changes = events.flat_map(|event| cache.apply_attachment(event));
+    changes.filter(|change| matches!(change, CacheEvent::Attachment(_))).count()
 }
 
 fn listed(attachments: impl IntoIterator<Item = Attachment>) -> Cache {
@@ -78,7 +80,8 @@ fn a_relist_drops_what_it_omits_and_yields_only_to_replies_that_came_during_it()
     for listed in [at(100, attachment("kept", "n")), at(3, attachment("restored", "n"))] {
         cache.apply_attachment(Event::InitApply(listed));
     }
-    assert_eq!(cache.apply_attachment(Event::InitDone).len(), 1);
+    let changes = cache.apply_attachment(Event::InitDone);
+    assert!(matches!(changes[..], [CacheEvent::Attachment(_), CacheEvent::ForeignAttachmentsListed]));
     assert_eq!(versions(&cache), "kept-n@102 restored-n@3 ");
     assert!(!cache.is_named("gone"));
 }

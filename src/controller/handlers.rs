@@ -21,6 +21,7 @@ impl State {
             CacheEvent::Node(Update { after: Some(node), .. }) => self.wake_all(Topic::Node(node.meta.name.clone())),
             CacheEvent::Node(_) => {}
             CacheEvent::ForeignAttachmentDeleted(volume) => self.enqueue_volume(&volume),
+            CacheEvent::ForeignAttachmentsListed => self.enqueue_due_volumes(),
         }
     }
 
@@ -37,7 +38,7 @@ impl State {
         for orphan in self.orphans.all(&self.cluster.view(), &self.cluster.cache.volumes_with_notes()) {
             self.enqueue_orphan(&orphan);
         }
-        self.cluster.cache.volumes().iter().for_each(|volume| self.enqueue_if_due(volume));
+        self.enqueue_due_volumes();
     }
 
     /// Begins work on `attachment`, unless it has some.
@@ -176,6 +177,10 @@ impl State {
             self.attachment_queue.add(&key);
         }
         target.volume.as_ref().inspect(|volume| self.enqueue_volume(volume));
+    }
+
+    fn enqueue_due_volumes(&self) {
+        self.cluster.cache.volumes().iter().for_each(|volume| self.enqueue_if_due(volume));
     }
 
     fn enqueue_if_due(&self, volume: &Volume) {

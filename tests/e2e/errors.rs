@@ -203,6 +203,7 @@ async fn repeated_failures_become_few_events() -> Result<()> {
     scene.driver.on_publish(|_| Answer::fail(Code::Internal, "the array is offline"));
     let attachment = one_volume(&scene).await?;
     let proxy = testbed::Proxy::start(&scene.cluster, Rights::Events)?;
+    let start = std::time::Instant::now();
     let _attacher =
         scene.attacher().through(&proxy).flags(["--retry-interval-start=5ms", "--retry-interval-max=5ms"]).start()?;
 
@@ -211,7 +212,9 @@ async fn repeated_failures_become_few_events() -> Result<()> {
     assert_eq!(event["involvedObject"]["uid"], attachment.get().await?["metadata"]["uid"]);
     until("it has failed 60 times", async || Ok(scene.driver.publishes().len() >= 60)).await?;
     let written = proxy.requests().iter().filter(|request| request.is_about("events")).count();
-    assert!(written <= 30, "{written} writes of Events");
+    // The limit is 30 requests at once and 3 in 2 s, and every other request reads the volume.
+    let allowed = (30.0 + 1.5 * start.elapsed().as_secs_f64()) / 2.0 + 1.0;
+    assert!(written as f64 <= allowed, "{written} writes of Events, and {allowed:.0} are allowed");
     Ok(())
 }
 

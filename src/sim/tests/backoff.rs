@@ -21,6 +21,23 @@ fn a_whole_life_costs_five_writes_and_two_calls() {
 }
 
 #[test]
+fn a_volume_is_released_when_only_a_list_shows_that_another_drivers_attachment_is_gone() {
+    scenario("", async |sim| {
+        let process = sim.start("a");
+        sim.delete(&sim.attached("v", "n").await);
+        let foreign = sim.create(Attachment { attacher: "other".into(), ..sim.attachment("v", "m") });
+        sim.delete_volume("v");
+        sim.pass(SECOND).await;
+        sim.set_watch_fault(&process, 0, WatchFault::Stalled);
+        sim.force_away(&foreign);
+        sim.pass(SECOND).await;
+        assert!(sim.has_volume("v"));
+        sim.set_watch_fault(&process, 0, WatchFault::Compacted);
+        assert!(sim.until(|| !sim.has_volume("v")).await < 2 * SECOND);
+    });
+}
+
+#[test]
 fn failures_back_off_whatever_resyncs_relists_and_wake_ups_happen() {
     scenario("--retry-interval-start=10s --resync=1s", async |sim| {
         let process = sim.start("a");

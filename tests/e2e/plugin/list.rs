@@ -78,6 +78,8 @@ async fn columns_filters_and_formats() -> Result<()> {
     let failing = r"w|<none>|<none>|b|failing|no\u{1b}[2J luck";
     assert_eq!(cells(list("").await?), [header, sound, failing]);
     assert_eq!(cells(list("--problems").await?), [header, failing]);
+    let none = stage.run(&format!("list --problems --node {}", stage.a.name())).await?.ok();
+    assert_contains(&none.err, "no volume has a problem");
     assert_eq!(cells(list("-n default --no-headers").await?), [sound]);
     assert_contains(&list("-o wide").await?, attachment.name());
 

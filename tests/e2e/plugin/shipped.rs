@@ -50,6 +50,8 @@ async fn every_command_for_troubleshooting_runs() -> Result<()> {
     let attachment =
         stage.attachment_with("v", "a", json!({ "metadata": { "finalizers": [stage.finalizer()] } })).await?;
     stage.note_orphans(&["a"]).await?;
+    // No kubelet runs, and only a pod without a node has an empty log.
+    let leader = super::pod_with(&stage, "leader", None, json!({ "emptyDir": {} })).await?;
     let page = repository::read("docs/troubleshooting.md")?;
     let blocks: Vec<_> = page.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
     assert_eq!(page.matches("kubectl ").count(), blocks.concat().matches("kubectl ").count(), "one is outside a block");
@@ -59,6 +61,7 @@ async fn every_command_for_troubleshooting_runs() -> Result<()> {
     shell.envs(plugin.get_envs().filter_map(|(name, value)| Some((name, value?))));
     shell.env("KUBECTL", plugin.get_program()).envs([
         ("POD", pod.name()),
+        ("LEADER", leader.name()),
         ("PV", stage.pv.name()),
         ("NODE", stage.a.name()),
         ("ATTACHMENT", attachment.name()),

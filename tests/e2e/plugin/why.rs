@@ -81,7 +81,10 @@ async fn a_node_at_its_limit() -> Result<()> {
     let stage = stage().await?;
     let csi_node = stage.api.object(format!("/apis/storage.k8s.io/v1/csinodes/{}", stage.a.name()));
     let driver = json!({ "name": stage.driver.name(), "nodeID": "id-a", "allocatable": { "count": 1 } });
-    csi_node.patch(json!({ "spec": { "drivers": [driver] } })).await?;
+    // Before Kubernetes 1.33, a driver's entry can be replaced but not changed.
+    for drivers in [json!([]), json!([driver])] {
+        csi_node.patch(json!({ "spec": { "drivers": drivers } })).await?;
+    }
     stage.volume("other", "a").await?;
     says(&stage, "volume limit, with 1 of 1").await
 }
