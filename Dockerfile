@@ -20,8 +20,10 @@ WORKDIR /src
 COPY . .
 # The explicit target keeps the flags away from procedural macros, which cannot be static.
 # Packed relocations save memory, and a linker that lacks them only warns.
+# In a static binary, the getrandom crate would read /dev/urandom and not ask the kernel.
 RUN target="$(cat /cpu)-unknown-linux-gnu" && \
-    RUSTFLAGS="-C target-feature=+crt-static -C linker=$(cat /cpu)-linux-gnu-gcc -C link-arg=-zpack-relative-relocs" \
+    RUSTFLAGS="-C target-feature=+crt-static -C linker=$(cat /cpu)-linux-gnu-gcc -C link-arg=-zpack-relative-relocs \
+      --cfg getrandom_backend=\"linux_getrandom\"" \
       cargo build --release --locked --target "$target" --bin csi-attacher && \
     cp "target/$target/release/csi-attacher" /
 
