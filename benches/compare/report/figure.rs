@@ -44,10 +44,8 @@ pub enum Target {
 impl Figure {
     pub fn label(&self) -> String {
         let (words, count) = match self {
-            Self::Drain(count) => ("The volumes of # pods leave a drained node, default flags", count),
-            Self::DrainUnlimited(count) => {
-                ("The volumes of # pods leave a drained node, Go's rate limit lifted", count)
-            }
+            Self::Drain(count) => ("Draining a node of # pods, default flags", count),
+            Self::DrainUnlimited(count) => ("Draining a node of # pods, Go's rate limit lifted", count),
             Self::DefaultBurst(count) => ("# attaches of 100 ms, default flags", count),
             Self::TunedBurst(count) => ("# attaches, tuned flags", count),
             Self::OneAttach => ("One attach", &0),
