@@ -62,12 +62,12 @@ impl Cache {
     }
 
     /// Our driver's.
-    pub fn attachments(&self) -> Vec<Arc<Attachment>> {
-        self.attachments.all()
+    pub fn attachments(&self, is_wanted: impl Fn(&Attachment) -> bool) -> Vec<Arc<Attachment>> {
+        self.attachments.select(is_wanted)
     }
 
-    pub fn volumes(&self) -> Vec<Arc<Volume>> {
-        self.volumes.all()
+    pub fn volumes(&self, is_wanted: impl Fn(&Volume) -> bool) -> Vec<Arc<Volume>> {
+        self.volumes.select(is_wanted)
     }
 
     pub fn volumes_with_notes(&self) -> Vec<Arc<Volume>> {
@@ -75,7 +75,7 @@ impl Cache {
     }
 
     pub fn nodes(&self) -> Vec<Arc<Node>> {
-        self.nodes.all()
+        self.nodes.select(|_| true)
     }
 
     /// Of the attachments as the watch has shown them. `None` during a list.

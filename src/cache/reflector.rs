@@ -55,12 +55,13 @@ impl<T: Reflected> Reflector<T> {
         self.replies.get(name).map_or_else(|| self.stored(name), |reply| reply.object.clone())
     }
 
-    /// All objects, by name.
-    pub fn all(&self) -> Vec<Arc<T>> {
+    /// By name. Only what is wanted is sorted, as to sort a large cluster would hold up all else.
+    pub fn select(&self, is_wanted: impl Fn(&T) -> bool) -> Vec<Arc<T>> {
         let current = |it: Arc<T>| self.replies.get(&it.meta().name).map_or(Some(it), |reply| reply.object.clone());
-        let mut all: Vec<_> = self.store.state().into_iter().filter_map(current).collect();
-        all.sort_unstable_by(|a, b| a.meta().name.cmp(&b.meta().name));
-        all
+        let mut wanted: Vec<_> =
+            self.store.state().into_iter().filter_map(current).filter(|it| is_wanted(it)).collect();
+        wanted.sort_unstable_by(|a, b| a.meta().name.cmp(&b.meta().name));
+        wanted
     }
 
     /// All objects without our replies, in no order.

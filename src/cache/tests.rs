@@ -25,7 +25,7 @@ fn reply(cache: &mut Cache, attachment: Attachment) {
 }
 
 fn versions(cache: &Cache) -> String {
-    cache.attachments().iter().map(|it| format!("{}@{} ", it.meta.name, it.meta.version)).collect()
+    cache.attachments(|_| true).iter().map(|it| format!("{}@{} ", it.meta.name, it.meta.version)).collect()
 }
 
 #[test]

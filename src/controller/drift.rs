@@ -58,7 +58,7 @@ async fn list(
 ) -> anyhow::Result<DriftCheck> {
     let mut check = {
         let cluster = &state.borrow().cluster;
-        DriftCheck::new(&cluster.view(), cluster.cache.attachments(), &cluster.cache.nodes())
+        DriftCheck::new(&cluster.view(), cluster.cache.attachments(|_| true), &cluster.cache.nodes())
     };
     let mut token = String::new();
     loop {

@@ -31,8 +31,7 @@ impl State {
             return;
         }
         let (cache, driver) = (&self.cluster.cache, &self.cluster.driver);
-        let mut pending = cache.attachments();
-        pending.retain(|attachment| reconcile::is_pending(attachment, driver));
+        let mut pending = cache.attachments(|attachment| reconcile::is_pending(attachment, driver));
         pending.sort_by_key(|attachment| attachment.requested_at);
         pending.iter().for_each(|attachment| self.begin(attachment, Progress::default()));
         for orphan in self.orphans.all(&self.cluster.view(), &self.cluster.cache.volumes_with_notes()) {
@@ -180,15 +179,21 @@ impl State {
     }
 
     fn enqueue_due_volumes(&self) {
-        self.cluster.cache.volumes().iter().for_each(|volume| self.enqueue_if_due(volume));
+        for volume in self.cluster.cache.volumes(|volume| self.is_due(volume)) {
+            self.volume_queue.add_unless_backing_off(&volume.meta.name);
+        }
     }
 
     fn enqueue_if_due(&self, volume: &Volume) {
-        let driver = &self.cluster.driver;
-        let has_notes = volume.handle().is_some_and(|it| self.orphans.has_unsaved(DiskKey::of(&driver.name, it)));
-        if self.term.role != Role::Standby && (has_notes || is_leaving(volume, driver)) {
+        if self.is_due(volume) {
             self.volume_queue.add_unless_backing_off(&volume.meta.name);
         }
+    }
+
+    fn is_due(&self, volume: &Volume) -> bool {
+        let driver = &self.cluster.driver;
+        let has_notes = || volume.handle().is_some_and(|it| self.orphans.has_unsaved(DiskKey::of(&driver.name, it)));
+        self.term.role != Role::Standby && (is_leaving(volume, driver) || has_notes())
     }
 
     fn disk_of(&self, attachment: &Attachment) -> Option<DiskKey> {
