@@ -43,9 +43,10 @@ fn unpublish(view: &View, attachment: &Attachment, volume: Option<&Volume>, prog
         return leave_to_others(view, attachment, &current, progress);
     };
 
-    // A publish that the last leader cancelled could still land after our unpublish.
+    // A publish that the last leader cancelled could still land after our unpublish. That goes for a new attachment
+    // too, which may have inherited the disk from the one that the publish was for.
     let may_be_under_way = !attachment.attached && !view.knowledge.handover_over;
-    if !view.knowledge.attachments_listed || may_be_under_way && progress.history != History::NeverAttached {
+    if !view.knowledge.attachments_listed || may_be_under_way {
         return Err(Action::Wait);
     }
     progress.need_lock(target.lock(view, node_id))?;

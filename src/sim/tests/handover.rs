@@ -24,6 +24,35 @@ fn sigterm_during_a_slow_call_hands_over_within_seven_seconds() {
 }
 
 #[test]
+fn a_cancelled_publish_is_waited_out_by_whichever_attachment_inherits_its_disk() {
+    for (is_forced_away, heir_volume) in [(true, "v"), (true, "vb"), (false, "vb")] {
+        scenario(ELECT, async |sim| {
+            let leader = sim.start("a");
+            sim.on_call(|call| match call.operation {
+                Operation::Attach if call.pod == "a" => Answer::ok(14_000),
+                Operation::Attach => Answer::refuse(Code::Internal),
+                Operation::Detach => Answer::ok(1),
+            });
+            let first = sim.attach("v", "n");
+            sim.pass(SECOND).await;
+            let standby = sim.start("b");
+            is_forced_away.then(|| sim.force_away(&first));
+            sim.pass(SECOND).await;
+            leader.terminated.cancel();
+            sim.until(|| standby.leads()).await;
+            sim.pass(SECOND).await;
+            let heir = sim.attach(heir_volume, "n");
+            for name in [&first, &heir] {
+                sim.pass(SECOND).await;
+                sim.delete(name);
+            }
+            sim.pass(MINUTE).await;
+            assert_eq!((sim.is_gone(&heir), sim.published()), (true, vec![]), "{is_forced_away} {heir_volume}");
+        });
+    }
+}
+
+#[test]
 fn a_stopping_leader_stores_results_and_starts_nothing() {
     scenario("--worker-threads=1", async |sim| {
         let leader = sim.start("a");
