@@ -146,23 +146,23 @@ impl Machine {
         }
     }
 
-    /// `has_ended` is asked about the liveness token of a holder that has our identity.
+    /// `has_ended` is asked about the liveness token of a writer that has our identity.
     pub(super) fn read<E>(&mut self, reply: Result<Option<Lease>, E>, now: Instant, has_ended: impl Fn(&str) -> bool) {
         let Ok(lease) = reply else { return self.doubt(now + self.pause()) };
         let (holder, writer) = (lease.as_ref().and_then(lease::holder), lease.as_ref().and_then(lease::writer));
-        let namesake = writer.as_ref().filter(|_| holder == Some(&self.settings.identity));
-        let holder_ended = namesake.and_then(|writer| writer.liveness.as_deref()).is_some_and(has_ended);
-        let author = self.author_of(lease.as_ref(), writer);
+        let namesake = writer.as_ref().filter(|writer| writer.identity == self.settings.identity);
+        let writer_ended = namesake.and_then(|writer| writer.liveness.as_deref()).is_some_and(has_ended);
+        let author = self.author_of(lease.as_ref(), writer, writer_ended);
         if let Some(holder) = holder
             && author != Author::ThisProcess
             && self.lease().and_then(lease::holder) != Some(holder)
         {
-            match holder_ended {
+            match writer_ended {
                 true => info!(holder, "The process that holds the Lease has ended"),
                 false => info!(holder, "Another process holds the Lease"),
             }
         }
-        let expiry = if holder_ended { Duration::ZERO } else { self.time_to_expiry(lease.as_ref()) };
+        let expiry = if writer_ended { Duration::ZERO } else { self.time_to_expiry(lease.as_ref()) };
         self.observe(ObservedLease { lease, author, free_at: now + expiry }, now);
     }
 
@@ -218,15 +218,14 @@ impl Machine {
         lease
     }
 
-    fn author_of(&self, lease: Option<&Lease>, writer: Option<Writer>) -> Author {
-        let identity = self.settings.identity.as_str();
+    fn author_of(&self, lease: Option<&Lease>, writer: Option<Writer>, writer_ended: bool) -> Author {
         let this_pod = match (lease, writer) {
             (_, Some(writer)) if writer.process == self.process => return Author::ThisProcess,
             (None, _) => self.last_duration.is_none() || self.renewed.is_some(),
             // Whoever writes while we run is in another pod, whatever its host name.
             _ if self.observed.is_some() => false,
-            (_, Some(writer)) => writer.identity == identity && writer.predecessor == Predecessor::SamePod,
-            (Some(lease), None) => lease::holder(lease) == Some(identity),
+            // A host name is no proof: a StatefulSet's next pod has the same, and a driver of its own.
+            (_, writer) => writer_ended && writer.is_some_and(|writer| writer.predecessor == Predecessor::SamePod),
         };
         if this_pod { Author::ThisPod } else { Author::Other }
     }

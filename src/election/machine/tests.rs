@@ -313,33 +313,39 @@ fn the_lease_is_written_as_in_the_fixture() {
 #[test]
 fn only_a_current_version_2_annotation_of_an_ended_namesake_cuts_the_wait_short() {
     assert_eq!(Rig::restarted_behind(VERSION_2).take_over(), (0, SamePod));
-    assert_eq!(Rig::restarted_behind(VERSION_1).take_over(), (20, SamePod));
+    assert_eq!(Rig::restarted_behind(VERSION_1).take_over(), (20, OtherPod));
     assert_eq!(
         Rig::restarted_behind(&VERSION_2.replace(r#"version\":2"#, r#"version\":3"#)).take_over(),
-        (20, SamePod)
+        (20, OtherPod)
     );
-    type Change = fn(&mut Rig);
-    let spoilers: [(Change, _); 4] = [
-        (|rig| rig.ended = None, SamePod),
-        (|rig| rig.edit("spec", json!({"renewTime": "1970-01-01T00:00:00.000001Z"})), SamePod),
-        (|rig| rig.edit("spec", json!({"holderIdentity": "b"})), OtherPod),
-        (|rig| rig.restart("b"), OtherPod),
+    let spoilers: [fn(&mut Rig); 4] = [
+        |rig| rig.ended = None,
+        |rig| rig.edit("spec", json!({"renewTime": "1970-01-01T00:00:00.000001Z"})),
+        |rig| rig.edit("spec", json!({"holderIdentity": "b"})),
+        |rig| rig.restart("b"),
     ];
-    for (spoil, predecessor) in spoilers {
+    for spoil in spoilers {
         let mut rig = Rig::restarted_behind(VERSION_2);
         spoil(&mut rig);
-        assert_eq!(rig.take_over(), (20, predecessor));
+        assert_eq!(rig.take_over(), (20, OtherPod));
     }
 }
 
 #[test]
-fn a_released_lease_comes_from_this_pod_only_if_its_annotation_says_so() {
+fn a_released_lease_comes_from_this_pod_only_if_its_annotation_proves_it() {
     assert_eq!(Rig::new(settings("a")).take_over(), (0, SamePod));
     assert_eq!(Rig::behind("", 1).take_over(), (0, OtherPod));
-    for (successor, predecessor) in [(None, SamePod), (Some("a"), SamePod), (Some("b"), OtherPod)] {
+    let cases = [
+        (None, None, SamePod),
+        (Some("a"), Some(TOKEN), SamePod),
+        (Some("a"), None, OtherPod),
+        (Some("b"), Some(TOKEN), OtherPod),
+    ];
+    for (successor, ended, predecessor) in cases {
         let mut rig = Rig::leading();
         rig.settle(Release);
         successor.into_iter().for_each(|identity| rig.restart(identity));
+        rig.ended = ended;
         assert_eq!(rig.take_over(), (0, predecessor));
     }
 }
