@@ -26,7 +26,7 @@ pub struct Cache {
     /// Attachments by their volume's name, and by the disk that they record themselves; then by each node ID.
     by_volume: Index<(u64, u64)>,
     by_disk: Index<(DiskKey, u64)>,
-    /// By node ID, the live attachments whose disk only a volume that is not cached can tell.
+    /// By node ID, the attachments whose disk only a volume that is not cached can tell.
     unidentified: Index<u64>,
     volumes_by_disk: Index<DiskKey>,
     volumes_with_notes: Index<()>,
@@ -141,8 +141,7 @@ impl Cache {
     }
 
     fn index_unidentified(&mut self, attachment: &Attachment, lacks_volume: bool) {
-        let needs_volume = attachment.own_handle().is_none() && !attachment.meta.deleting;
-        if let Some(node_id) = attachment.node_id.as_deref().filter(|_| needs_volume) {
+        if let Some(node_id) = attachment.node_id.as_deref().filter(|_| attachment.own_handle().is_none()) {
             self.unidentified.set(fingerprint(node_id), &attachment.meta.name, lacks_volume);
         }
     }
@@ -183,7 +182,7 @@ impl Objects for Cache {
     }
 
     fn attachments_of(&self, disk: DiskKey, node_id: Option<&str>) -> Vec<Arc<Attachment>> {
-        let (first, last) = node_id.map(fingerprint).map_or((0, u64::MAX), |id| (id, id));
+        let (first, last) = key_range(node_id);
         let volumes = self.volumes_by_disk.range(disk, disk).map(|name| fingerprint(&**name));
         let through_volumes = volumes.flat_map(|volume| self.by_volume.range((volume, first), (volume, last)));
         let unrecorded =
@@ -192,14 +191,19 @@ impl Objects for Cache {
         recorded.chain(unrecorded).collect()
     }
 
-    fn unidentified_attachments(&self, node_id: &str) -> Vec<Arc<Attachment>> {
-        let key = fingerprint(node_id);
-        self.unidentified.range(key, key).filter_map(|name| self.attachment(name)).collect()
+    fn unidentified_attachments(&self, node_id: Option<&str>) -> Vec<Arc<Attachment>> {
+        let (first, last) = key_range(node_id);
+        self.unidentified.range(first, last).filter_map(|name| self.attachment(name)).collect()
     }
 
     fn is_named(&self, volume: &str) -> bool {
         self.naming(volume).next().is_some() || self.foreign.names(volume)
     }
+}
+
+/// The first and last key of one node ID, or of all.
+fn key_range(node_id: Option<&str>) -> (u64, u64) {
+    node_id.map(fingerprint).map_or((0, u64::MAX), |id| (id, id))
 }
 
 fn object<T>(event: &mut Event<T>) -> Option<&mut T> {

@@ -119,8 +119,8 @@ pub trait Objects {
     fn volumes_of(&self, disk: DiskKey) -> Vec<Arc<Volume>>;
     /// Our driver's attachments of a disk: all, or those that record `node_id`. One may come twice.
     fn attachments_of(&self, disk: DiskKey, node_id: Option<&str>) -> Vec<Arc<Attachment>>;
-    /// The live attachments on `node_id` that record no disk, and whose PersistentVolume is not cached.
-    fn unidentified_attachments(&self, node_id: &str) -> Vec<Arc<Attachment>>;
+    /// The attachments that record a node ID but no disk, and whose PersistentVolume is not cached: all, or on `node_id`.
+    fn unidentified_attachments(&self, node_id: Option<&str>) -> Vec<Arc<Attachment>>;
     /// Whether an attachment of any driver names this PersistentVolume.
     fn is_named(&self, volume: &str) -> bool;
 }

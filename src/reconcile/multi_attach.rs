@@ -6,7 +6,7 @@ use super::{
     progress::{History, Progress},
     view::View,
 };
-use crate::model::{Attachment, OrphanKind, Spec};
+use crate::model::{Attachment, OrphanKind, Spec, Volume};
 
 /// The volume's lock must be held, so that of two attachments that arrive together one has its intent first.
 pub fn check(view: &View, orphans: &Orphans, attachment: &Attachment, spec: &Spec, progress: &Progress) -> Step<()> {
@@ -33,13 +33,26 @@ pub fn check(view: &View, orphans: &Orphans, attachment: &Attachment, spec: &Spe
             !has_intent && is_older(other) && has_node && other.source == attachment.source
         }
     };
+    let is_in_the_way = |other: &Attachment| other.node != attachment.node && blocks(other);
+    let wait_for = |other: &Attachment| {
+        refuse(&other.node, format!("it waits for the detach of VolumeAttachment {}", other.meta.name))
+    };
     let others = view.attachments_of(&spec.handle, attachment.volume_name(), None);
-    if let Some(other) = others.iter().find(|other| other.node != attachment.node && blocks(other)) {
-        return refuse(&other.node, format!("it waits for the detach of VolumeAttachment {}", other.meta.name));
+    if let Some(other) = others.iter().find(|other| is_in_the_way(other)) {
+        return wait_for(other);
+    }
+    // The Go attacher records no disk, and the watch that would bring the volume of its attachment may lag.
+    let unidentified = view.objects.unidentified_attachments(None);
+    for other in unidentified.iter().filter(|other| is_in_the_way(other) && other.name_fits(&spec.handle)) {
+        if other.is_named_after(&spec.handle) || progress.need_is_of_disk(view, other, &spec.handle)? {
+            return wait_for(other);
+        }
     }
     let orphans = orphans.of_disk(view, &spec.handle, attachment.volume_name());
-    match orphans.iter().find(|it| it.note.node != attachment.node && it.note.kind >= OrphanKind::NeverAttached) {
-        Some(orphan) => refuse(&orphan.note.node, "its attachment there went without a detach".into()),
+    let uncached = progress.uncached_volume(view).map_or(&[][..], Volume::orphans);
+    let mut notes = orphans.iter().map(|orphan| &orphan.note).chain(uncached);
+    match notes.find(|note| note.node != attachment.node && note.kind >= OrphanKind::NeverAttached) {
+        Some(note) => refuse(&note.node, "its attachment there went without a detach".into()),
         None => Ok(()),
     }
 }

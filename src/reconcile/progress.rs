@@ -9,6 +9,7 @@ use super::{
 };
 use crate::model::{
     Attachment, Change, Failure, Node, Operation, PublishContext, SecretRef, Secrets, Text, Uid, Volume, VolumeChange,
+    disk,
 };
 
 /// The API server's limit on the keys and values of `attachmentMetadata`.
@@ -297,9 +298,19 @@ impl Progress {
         read.filter(|_| self.attempt.evidence.volume == Some(Presence::Found))
     }
 
-    pub(super) fn need_other_volume(&self, name: &Text) -> Step<Option<&Volume>> {
-        let read = self.attempt.other_volumes.get(name).map(Option::as_ref);
-        read.ok_or_else(|| Action::Send(Request::GetOtherVolume(name.clone())))
+    /// The PersistentVolume that we have read, if it belongs in the cache and its watch has yet to bring it.
+    pub(super) fn uncached_volume(&self, view: &View) -> Option<&Volume> {
+        let read = self.attempt.volume.as_deref()?;
+        (read.is_served_by(&view.driver.name) && view.objects.volume(&read.meta.name).is_none()).then_some(read)
+    }
+
+    /// Whether the PersistentVolume of `other`, which is not cached, stands for the disk `handle`.
+    pub(super) fn need_is_of_disk(&self, view: &View, other: &Attachment, handle: &str) -> Step<bool> {
+        let Some(name) = other.volume_name() else { return Ok(false) };
+        let read = self.attempt.other_volumes.get(name);
+        let read = read.ok_or_else(|| Action::Send(Request::GetOtherVolume(name.clone())))?;
+        let its_handle = read.as_ref().filter(|it| it.is_served_by(&view.driver.name)).and_then(Volume::handle);
+        Ok(its_handle.is_some_and(|it| disk::is_same(&view.driver.name, it, handle)))
     }
 
     /// The CSINode of `attachment`. It is read only while the cache may remember a machine that has been replaced.

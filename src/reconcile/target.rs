@@ -71,10 +71,8 @@ impl Target {
     ///
     /// The Go attacher records no disk, and the watch that would bring the volume of its attachment may lag.
     pub fn need_no_unidentified_user(&self, view: &View, node_id: &str, progress: &Progress) -> Step<()> {
-        let others = view.objects.unidentified_attachments(node_id);
-        for name in others.iter().filter_map(|other| other.volume_name()) {
-            let volume = progress.need_other_volume(name)?.filter(|volume| volume.is_served_by(&view.driver.name));
-            if volume.and_then(Volume::handle).is_some_and(|it| disk::is_same(&view.driver.name, it, &self.handle)) {
+        for other in view.objects.unidentified_attachments(Some(node_id)) {
+            if !other.meta.deleting && progress.need_is_of_disk(view, &other, &self.handle)? {
                 return Err(Action::Requeue);
             }
         }

@@ -118,6 +118,7 @@ impl Judge {
                 current.as_ref().and_then(|pair| self.confirmed.get(pair)).is_some_and(|at| *at >= created);
             self.require(is_confirmed, "1: attached without the driver's word", Some(disk));
         }
+        current.iter().filter(|_| after.attached && !before.attached).for_each(|pair| self.losses.ended(pair));
         let pairs: Vec<_> = before
             .node_ids()
             .filter(|_| before.meta.is_held_by(&world.driver))
@@ -225,7 +226,7 @@ impl Judge {
             Operation::Attach => _ = self.dropped.remove(&call.pair),
             Operation::Detach => {
                 self.dropped.extend(is_go.then(|| call.pair.clone()));
-                self.losses.unpublished(&call.pair);
+                self.losses.ended(&call.pair);
             }
         }
         self.check(world, &call.pair);

@@ -60,7 +60,8 @@ impl Losses {
         losses.filter(|loss| loss.node == *node).for_each(|loss| loss.is_mounted = false);
     }
 
-    pub fn unpublished(&mut self, pair: &Pair) {
+    /// The disk is unpublished there, or a successor has attached it and answers for any mount.
+    pub fn ended(&mut self, pair: &Pair) {
         self.losses.get_mut(pair).into_iter().flatten().for_each(|loss| loss.is_mounted = false);
     }
 

@@ -5,6 +5,8 @@ use std::{
     sync::Arc,
 };
 
+use jiff::Timestamp;
+
 use super::unwitnessed::Unwitnessed;
 use crate::{
     model::{Attachment, Continuity, DiskKey, Orphan, OrphanKind, OrphanNotes, Spec, Text, Volume, VolumeChange, disk},
@@ -262,21 +264,28 @@ impl Orphans {
         let disk = view.disk(&target.handle);
         let is_incomplete =
             |it: &Volume| it.notes.as_deref().is_some_and(|it| !it.as_ref().is_ok_and(|it| !it.truncated));
+        // One whose handle was not known may have been of any disk.
         note.kind == OrphanKind::NeverAttached
-            && (self.unwitnessed.contains(disk, &note.node_id)
+            && ([disk, view.disk("")].into_iter().any(|disk| self.unwitnessed.contains(disk, &note.node_id))
                 || view.objects.volumes_of(disk).iter().any(|volume| is_incomplete(volume)))
     }
 
     fn add(&mut self, view: &View, target: Target, node: &Text, node_id: &Text, kind: OrphanKind) -> Orphaned {
         let disk = view.disk(&target.handle);
-        let time = jiff::Timestamp::from_second(view.now.as_second()).unwrap_or(view.now);
-        let kind = self.find(view, disk, node_id).map_or(kind, |earlier| earlier.note.kind.max(kind));
+        let volumes = view.objects.volumes_of(disk);
+        let stored = || volumes.iter().flat_map(|volume| volume.orphans()).filter(|note| note.node_id == *node_id);
+        // A stored note's removal may be on its way. This one differs, so that it is written and outdates that.
+        let second = (view.now.as_second()..).find(|second| stored().all(|note| note.time.as_second() != *second));
+        let time = second.and_then(|second| Timestamp::from_second(second).ok()).unwrap_or(view.now);
+        let earlier = self.find(view, disk, node_id).map(|earlier| earlier.note.kind);
+        let kind = stored().map(|note| note.kind).chain(earlier).fold(kind, Ord::max);
         let mut orphan = Orphaned { note: Orphan { node: node.clone(), node_id: node_id.clone(), time, kind }, target };
         if self.may_be_mounted(view, &orphan) {
             orphan.forbid_undo();
         }
         if orphan.target.handle.is_empty() {
             orphan.forbid_undo();
+            self.unwitnessed.insert(disk, node_id);
         } else {
             self.unsaved.insert((disk, node_id.clone()), Some(orphan.clone()));
         }

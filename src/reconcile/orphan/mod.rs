@@ -47,7 +47,7 @@ pub fn reconcile(view: &View, orphans: &Orphans, disk: DiskKey, node_id: &Text, 
 }
 
 fn undo(view: &View, Orphaned { note, target }: &Orphaned, progress: &Progress) -> Step<Unpublish> {
-    if !view.knowledge.handover_over && note.kind == OrphanKind::NeverAttached {
+    if !view.knowledge.handover_over {
         return Err(Action::Wait);
     }
     // A call that may well hang must not hold up the disk's attach to another node.
@@ -58,6 +58,10 @@ fn undo(view: &View, Orphaned { note, target }: &Orphaned, progress: &Progress) 
     // The note may have been taken off since the volume was cached.
     if let Some(name) = target.volume.as_ref().filter(|_| evidence.volume.is_none()) {
         return Err(Action::Send(Request::GetVolume(name.clone())));
+    }
+    // Orphans are known from the cache, so a more cautious note on this volume would be overlooked.
+    if progress.uncached_volume(view).is_some() {
+        return Err(Action::Requeue);
     }
     target.need_no_unidentified_user(view, &note.node_id, progress)?;
     if !evidence.attachment {

@@ -4,10 +4,11 @@ use crate::model::{DiskKey, fingerprint};
 
 const GENERATION: usize = 7_000;
 
-/// The disks and node IDs whose attachment was attached and went while we could not tell whether it was detached.
+/// The disks and node IDs whose attachment was attached and went while we could not tell whether it was detached, or
+/// which disk it had.
 ///
-/// To a standby every detach looks like that, so only the latest 7,000 to 14,000 are kept. They are never reported, and
-/// only forbid an undo; so does a collision.
+/// To a standby every detach looks like that, so only the latest 7,000 to 14,000 are kept. They only forbid an undo; so
+/// does a collision.
 #[derive(Default)]
 pub struct Unwitnessed {
     recent: HashSet<u64>,

@@ -53,6 +53,40 @@ fn a_cancelled_publish_is_waited_out_by_whichever_attachment_inherits_its_disk()
 }
 
 #[test]
+fn a_cancelled_publish_is_waited_out_although_a_namesake_released_the_lease() {
+    scenario(ELECT, async |sim| {
+        let leader = sim.start("a");
+        sim.answer(Operation::Attach, Answer::ok(12_000));
+        let name = sim.attach("v", "n");
+        sim.pass(SECOND).await;
+        sim.delete(&name);
+        leader.terminated.cancel();
+        sim.until(|| leader.killed.is_cancelled()).await;
+        sim.start("a2");
+        sim.pass(MINUTE).await;
+        assert_eq!((sim.is_gone(&name), sim.published()), (true, vec![]));
+    });
+}
+
+#[test]
+fn a_cancelled_publish_to_an_earlier_node_id_is_waited_out_by_its_undo() {
+    scenario("--leader-election --timeout=2s", async |sim| {
+        let leader = sim.start("a");
+        sim.answer(Operation::Attach, Answer::ok(12_000));
+        let name = sim.attach("v", "n");
+        sim.pass(SECOND).await;
+        sim.start("b");
+        sim.add_node("n");
+        sim.delete(&name);
+        sim.until(|| sim.is_gone(&name)).await;
+        assert_eq!(sim.notes("v"), [OrphanKind::EarlierNodeID]);
+        leader.terminated.cancel();
+        sim.pass(MINUTE).await;
+        assert_eq!((sim.notes("v"), sim.published()), (vec![], vec![]));
+    });
+}
+
+#[test]
 fn a_stopping_leader_stores_results_and_starts_nothing() {
     scenario("--worker-threads=1", async |sim| {
         let leader = sim.start("a");

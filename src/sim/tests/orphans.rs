@@ -233,6 +233,22 @@ fn a_volume_is_released_although_the_write_of_its_notes_timed_out() {
 }
 
 #[test]
+fn a_late_removal_of_a_note_does_not_take_the_next_one() {
+    scenario("", async |sim| {
+        sim.start("a");
+        sim.force_away(&sim.attached("v", "n").await);
+        sim.until(|| sim.notes("v") == [MaybeMounted]).await;
+        sim.fail_request("patch notes", Fault::LateRequest(20 * SECOND));
+        let successor = sim.attached("v", "n").await;
+        sim.pass(MOMENT).await;
+        sim.heal();
+        sim.force_away(&successor);
+        sim.pass(MINUTE).await;
+        assert_eq!(sim.notes("v"), [MaybeMounted]);
+    });
+}
+
+#[test]
 fn a_successor_through_another_volume_is_published_as_its_own_volume_says() {
     scenario(NO_RETRY, async |sim| {
         sim.start("a");
@@ -297,6 +313,48 @@ fn a_disk_whose_handle_is_not_known_is_reported_and_noted_once_it_is() {
         assert!(sim.events.borrow()[0].message.contains("missing PersistentVolume \"v\""));
         sim.add_volume("v", Kind::default());
         assert!(sim.until(|| sim.notes("v") == [MaybeMounted]).await < MOMENT);
+    });
+}
+
+#[test]
+fn a_disk_whose_handle_is_not_known_forbids_every_undo_on_its_node() {
+    for is_witnessed in [true, false] {
+        scenario("--leader-election", async |sim| {
+            sim.add_node("n");
+            sim.add_volume("v", Kind::default());
+            let name = sim.inherit("v", "n");
+            sim.edit(|volumes: &mut Table<Volume>| volumes.remove("v"));
+            let leader = sim.start("a");
+            sim.pass(SECOND).await;
+            sim.start("b");
+            sim.pass(SECOND).await;
+            sim.force_away(&name);
+            sim.pass(SECOND).await;
+            (!is_witnessed).then(|| leader.terminated.cancel());
+            sim.force_away_during_publish("vb").await;
+            sim.pass(MINUTE).await;
+            assert_eq!((sim.calls(Operation::Detach), sim.notes("vb")), (0, vec![MaybeMounted]));
+        });
+    }
+}
+
+#[test]
+fn an_undo_waits_until_the_notes_of_its_volume_are_cached() {
+    scenario("--leader-election", async |sim| {
+        let leader = sim.start("a");
+        sim.pass(SECOND).await;
+        let standby = sim.start("b");
+        sim.pass(SECOND).await;
+        (0..2).for_each(|resource| sim.set_watch_fault(&standby, resource, WatchFault::Stalled));
+        sim.force_away(&sim.attached("v", "n").await);
+        sim.until(|| sim.notes("v") == [MaybeMounted]).await;
+        leader.terminated.cancel();
+        sim.set_watch_fault(&standby, 0, WatchFault::Compacted);
+        sim.force_away_during_publish("v").await;
+        sim.pass(MINUTE).await;
+        sim.set_watch_fault(&standby, 1, WatchFault::None);
+        sim.pass(10 * MINUTE).await;
+        assert_eq!((sim.calls(Operation::Detach), sim.notes("v")), (0, vec![MaybeMounted]));
     });
 }
 

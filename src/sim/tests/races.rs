@@ -221,3 +221,41 @@ fn one_writer_waits_for_an_orphan_that_may_be_mounted_until_its_note_is_removed(
         assert!(sim.until(|| sim.is_attached(&next)).await < MOMENT);
     });
 }
+
+#[test]
+fn a_second_writer_waits_for_an_attachment_whose_disk_only_an_uncached_volume_tells() {
+    for (other_volume, is_blocked) in [("v", true), ("vb", true), ("w", false), ("wb", false)] {
+        scenario("--prevent-multi-attach", async |sim| {
+            let leader = sim.start("a");
+            sim.add_node("n");
+            sim.pass(SECOND).await;
+            sim.set_watch_fault(&leader, 1, WatchFault::Stalled);
+            sim.add_volume(other_volume, Kind::default());
+            let first = sim.inherit(other_volume, "n");
+            let second = sim.attach("v", "m");
+            sim.pass(SECOND).await;
+            assert_eq!(sim.is_attached(&second), !is_blocked, "{other_volume}");
+            sim.answer(Operation::Detach, Answer::ok(10_000));
+            sim.delete(&first);
+            sim.until(|| sim.is_attached(&second)).await;
+            assert_eq!(sim.is_gone(&first), is_blocked, "{other_volume}");
+        });
+    }
+}
+
+#[test]
+fn a_second_writer_waits_for_an_orphan_that_is_noted_on_an_uncached_volume() {
+    scenario("--prevent-multi-attach --leader-election", async |sim| {
+        let leader = sim.start("a");
+        sim.pass(SECOND).await;
+        let standby = sim.start("b");
+        sim.pass(SECOND).await;
+        sim.set_watch_fault(&standby, 1, WatchFault::Stalled);
+        sim.force_away(&sim.attached("v", "n").await);
+        sim.pass(SECOND).await;
+        leader.terminated.cancel();
+        let next = sim.attach("v", "m");
+        sim.pass(MINUTE).await;
+        assert!(sim.error(&next).unwrap().contains("node \"n\"") && sim.published().len() == 1);
+    });
+}
