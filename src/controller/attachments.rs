@@ -12,7 +12,7 @@ use super::{
     work_queue::Next,
 };
 use crate::{
-    model::{Attachment, Change, Code, DiskKey, Objects, Operation, Text},
+    model::{Attachment, Change, Code, DiskKey, Objects, Operation, Text, VolumeChange},
     reconcile::{self, Action, Outcome, Request, Retry, VolumeLock, orphan},
 };
 
@@ -131,6 +131,11 @@ impl State {
     pub fn sending(&mut self, key: &Key, request: &Request) {
         let Some(item) = self.term.items.get_mut(key) else { return };
         item.progress.sending(request);
+        // A successor that takes a note off answers for the disk from then on.
+        let is_attach = item.attachment.as_ref().is_some_and(|it| it.operation() == Operation::Attach);
+        if is_attach && matches!(request, Request::PatchVolume(_, VolumeChange::SetOrphans(_))) {
+            item.progress.count_as_published();
+        }
         let (Request::PatchAttachment(_, Change::Detached | Change::RemoveFinalizer), Some(attachment)) =
             (request, item.attachment.clone())
         else {
@@ -174,9 +179,11 @@ impl State {
                     self.end_orphan(disk, &call.node_id);
                 }
                 (_, Some(attachment)) if call.superseded => {
-                    let (view, progress) = (self.cluster.view(), &self.term.items.get(key)?.progress);
-                    let orphan = self.orphans.earlier_id_failed(&view, attachment, progress, &call.node_id);
-                    self.orphan_found(&orphan);
+                    let (view, progress) = (self.cluster.view(), &mut self.term.items.get_mut(key)?.progress);
+                    match self.orphans.earlier_id_failed(&view, attachment, progress, &call.node_id) {
+                        Some(orphan) => self.orphan_found(&orphan),
+                        None => progress.unpublish_again(&call.node_id),
+                    }
                 }
                 _ => {}
             }

@@ -83,11 +83,8 @@ impl State {
                 self.attachment_gone(after.unwrap_or(before), update.continuity);
             }
             self.update_item(before, after);
-            if after.is_none_or(|after| before.has_intent(&driver) && !after.has_intent(&driver))
-                && let Some(disk) = self.disk_of(before)
-            {
-                self.wake_all(Topic::DiskFreed(disk));
-                self.wake_all(Topic::NodeFreed(disk, before.node.clone()));
+            if after.is_none_or(|after| before.has_intent(&driver) && !after.has_intent(&driver)) {
+                self.disk_freed(before);
             }
         }
         if let Some(volume) = deleted.and_then(|deleted| deleted.volume_name()) {
@@ -106,6 +103,15 @@ impl State {
                 self.enqueue_orphan(&orphan);
                 self.attachment_queue.add(&Key::Orphan(disk, node_id.clone()));
             }
+        }
+    }
+
+    fn disk_freed(&self, attachment: &Attachment) {
+        if let Some(disk) = self.disk_of(attachment) {
+            self.wake_all(Topic::DiskFreed(disk));
+            self.wake_all(Topic::NodeFreed(disk, attachment.node.clone()));
+        } else if let Some(volume) = attachment.volume_name().filter(|_| attachment.node_id.is_some()) {
+            self.wake_all(Topic::Volume(volume.clone()));
         }
     }
 

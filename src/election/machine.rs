@@ -224,7 +224,7 @@ impl Machine {
             (None, _) => self.last_duration.is_none() || self.renewed.is_some(),
             // Whoever writes while we run is in another pod, whatever its host name.
             _ if self.observed.is_some() => false,
-            // A host name is no proof: a StatefulSet's next pod has the same, and a driver of its own.
+            // A host name alone is too little: a StatefulSet's next pod has the same, and a driver of its own.
             (_, writer) => writer_ended && writer.is_some_and(|writer| writer.predecessor == Predecessor::SamePod),
         };
         if this_pod { Author::ThisPod } else { Author::Other }

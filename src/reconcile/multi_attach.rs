@@ -48,11 +48,14 @@ pub fn check(view: &View, orphans: &Orphans, attachment: &Attachment, spec: &Spe
             return wait_for(other);
         }
     }
-    let orphans = orphans.of_disk(view, &spec.handle, attachment.volume_name());
+    let orphans_of_disk = orphans.of_disk(view, &spec.handle, attachment.volume_name());
     let uncached = progress.uncached_volume(view).map_or(&[][..], Volume::orphans);
-    let mut notes = orphans.iter().map(|orphan| &orphan.note).chain(uncached);
-    match notes.find(|note| note.node != attachment.node && note.kind >= OrphanKind::NeverAttached) {
-        Some(note) => refuse(&note.node, "its attachment there went without a detach".into()),
+    let notes = orphans_of_disk.iter().map(|orphan| &orphan.note).chain(uncached);
+    let noted = notes.filter(|note| note.kind >= OrphanKind::NeverAttached).map(|note| &note.node);
+    let gone = attachment.volume_name().into_iter().flat_map(|name| orphans.unidentified(name));
+    let unnoted = gone.filter(|gone| gone.name_fits(&spec.handle)).map(|gone| &gone.node);
+    match noted.chain(unnoted).find(|node| **node != attachment.node) {
+        Some(node) => refuse(node, "its attachment there went without a detach".into()),
         None => Ok(()),
     }
 }

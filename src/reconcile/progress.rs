@@ -135,6 +135,11 @@ impl Progress {
         self.attempt.evidence.secret = None;
     }
 
+    /// No orphan stands for `node_id`, so the detach is not done with it.
+    pub fn unpublish_again(&mut self, node_id: &Text) {
+        self.unpublished.retain(|id| id != node_id);
+    }
+
     /// The PersistentVolume with this UID is gone, whatever we have read.
     pub fn forget_volume(&mut self, uid: &Uid) {
         if self.attempt.volume.take_if(|read| read.meta.uid == *uid).is_some() {

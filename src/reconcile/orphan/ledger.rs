@@ -114,17 +114,21 @@ impl Orphans {
         node_ids.map(|node_id| self.add(view, target.clone(), &attachment.node, node_id, kind)).collect()
     }
 
-    /// Takes in that the detach of `attachment` could not unpublish an earlier node ID.
+    /// Takes in that the detach of `attachment` could not unpublish an earlier node ID, unless its disk is known no more.
     pub fn earlier_id_failed(
         &mut self,
         view: &View,
         attachment: &Attachment,
         progress: &Progress,
         node_id: &Text,
-    ) -> Orphaned {
-        let target = Target::of(attachment, progress.volume(view, attachment).as_deref());
-        let target = target.unwrap_or_else(|| Target::unidentified(attachment));
-        self.add(view, target, &attachment.node, node_id, OrphanKind::EarlierNodeID)
+    ) -> Option<Orphaned> {
+        let target = Target::of(attachment, progress.volume(view, attachment).as_deref())?;
+        Some(self.add(view, target, &attachment.node, node_id, OrphanKind::EarlierNodeID))
+    }
+
+    /// The attachments that are gone and will leave an orphan once the PersistentVolume `name` is cached.
+    pub(in crate::reconcile) fn unidentified(&self, name: &Text) -> &[Attachment] {
+        self.unidentified.get(name).map_or(&[], Vec::as_slice)
     }
 
     /// Takes in that the PersistentVolume `name` is cached now. Returns the orphans whose disk was not known without it.

@@ -60,7 +60,7 @@ fn undo(view: &View, Orphaned { note, target }: &Orphaned, progress: &Progress) 
         return Err(Action::Send(Request::GetVolume(name.clone())));
     }
     // Orphans are known from the cache, so a more cautious note on this volume would be overlooked.
-    if progress.uncached_volume(view).is_some() {
+    if progress.uncached_volume(view).is_some_and(|volume| volume.notes.is_some()) {
         return Err(Action::Requeue);
     }
     target.need_no_unidentified_user(view, &note.node_id, progress)?;

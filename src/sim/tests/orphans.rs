@@ -219,6 +219,27 @@ fn an_earlier_node_id_is_reported_although_its_volume_is_not_cached() {
 }
 
 #[test]
+fn an_earlier_node_id_that_fails_as_its_disk_becomes_unknown_is_tried_again() {
+    scenario("", async |sim| {
+        sim.add_node("n");
+        sim.add_volume("v", Kind::default());
+        let name = sim.inherit("v", "n");
+        sim.add_node("n");
+        let slow_failure = Answer { after: 2 * SECOND, ..Answer::refuse(Code::Internal) };
+        sim.on_call(move |call| if &*call.pair.1 == "n-0" { slow_failure } else { Answer::ok(1) });
+        sim.start("a");
+        sim.delete(&name);
+        sim.pass(SECOND).await;
+        sim.edit(|volumes: &mut Table<Volume>| volumes.remove("v"));
+        sim.pass(MINUTE).await;
+        sim.heal();
+        sim.add_volume("v", Kind::default());
+        sim.until(|| sim.is_gone(&name)).await;
+        assert_eq!((sim.published(), sim.count("VolumeOrphaned")), (vec![], 0));
+    });
+}
+
+#[test]
 fn a_volume_is_released_although_the_write_of_its_notes_timed_out() {
     scenario("", async |sim| {
         sim.start("a");
@@ -355,6 +376,38 @@ fn an_undo_waits_until_the_notes_of_its_volume_are_cached() {
         sim.set_watch_fault(&standby, 1, WatchFault::None);
         sim.pass(10 * MINUTE).await;
         assert_eq!((sim.calls(Operation::Detach), sim.notes("v")), (0, vec![MaybeMounted]));
+    });
+}
+
+#[test]
+fn an_undo_does_not_wait_for_a_volume_without_notes() {
+    scenario("", async |sim| {
+        let leader = sim.start("a");
+        sim.pass(SECOND).await;
+        sim.set_watch_fault(&leader, 1, WatchFault::Stalled);
+        sim.force_away_during_publish("v").await;
+        sim.pass(10 * SECOND).await;
+        assert_eq!((sim.calls(Operation::Detach), sim.published()), (1, vec![]));
+    });
+}
+
+#[test]
+fn a_successor_that_takes_a_note_off_an_uncached_volume_answers_for_the_disk() {
+    scenario("--leader-election", async |sim| {
+        let leader = sim.start("a");
+        sim.pass(SECOND).await;
+        let standby = sim.start("b");
+        sim.pass(SECOND).await;
+        sim.set_watch_fault(&standby, 1, WatchFault::Stalled);
+        sim.force_away_during_publish("v").await;
+        leader.killed.cancel();
+        sim.until(|| standby.leads()).await;
+        sim.fail_request("patch notes", Fault::LateReply(2 * SECOND));
+        let successor = sim.attach("v", "n");
+        sim.until(|| sim.notes("v").is_empty()).await;
+        sim.delete(&successor);
+        sim.pass(MINUTE).await;
+        assert_eq!((sim.calls(Operation::Attach), sim.is_gone(&successor), sim.published()), (1, true, vec![]));
     });
 }
 

@@ -259,3 +259,21 @@ fn a_second_writer_waits_for_an_orphan_that_is_noted_on_an_uncached_volume() {
         assert!(sim.error(&next).unwrap().contains("node \"n\"") && sim.published().len() == 1);
     });
 }
+
+#[test]
+fn a_second_writer_follows_the_detach_of_an_uncached_volume_at_once_and_not_its_forced_deletion() {
+    for is_forced in [false, true] {
+        scenario(&format!("--prevent-multi-attach {NO_RETRY}"), async |sim| {
+            let leader = sim.start("a");
+            sim.add_node("n");
+            sim.pass(SECOND).await;
+            sim.set_watch_fault(&leader, 1, WatchFault::Stalled);
+            sim.add_volume("v", Kind::default());
+            let (first, second) = (sim.inherit("v", "n"), sim.attach("v", "m"));
+            sim.pass(SECOND).await;
+            (if is_forced { Sim::force_away } else { Sim::delete })(&sim, &first);
+            let wait = sim.within(10 * MINUTE, MOMENT, || sim.is_attached(&second)).await;
+            assert_eq!(wait, (!is_forced).then_some(MOMENT));
+        });
+    }
+}
