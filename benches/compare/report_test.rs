@@ -71,6 +71,12 @@ fn a_row_has_medians_ranges_runs_ratios_and_a_verdict() {
 }
 
 #[test]
+fn a_tiny_ratio_is_not_shown_as_zero() {
+    let tables = tables(&results(&Figure::OneAttach, &[(Column::Ours, &[1.0]), (Column::Peer, &[3000.0])]));
+    assert!(tables.contains("| 3,000 ms | below 0.001 |"), "{tables}");
+}
+
+#[test]
 fn the_median_of_an_even_count_lies_between_the_middle_two() {
     assert_eq!(median(&[9.0, 1.0, 2.0, 4.0]), Some(3.0));
     assert_eq!(median(&[]), None);

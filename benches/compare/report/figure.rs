@@ -138,10 +138,11 @@ impl Figure {
     }
 }
 
-/// Three significant digits, but all that stand before the point.
+/// Three significant digits, but all that stand before the point and at most three after it.
 pub fn rounded(value: f64) -> String {
     match value {
         0.0 => "0".into(),
+        0.0..0.0005 => "below 0.001".into(),
         99.95.. => grouped(value.round() as usize),
         _ => format!("{value:.*}", (2.0 - value.log10().floor()).clamp(0.0, 3.0) as usize),
     }
