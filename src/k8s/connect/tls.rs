@@ -1,11 +1,9 @@
 //! Which servers are trusted, and the client's certificate, by the rules of Go's TLS.
 
-mod ecdsa;
-
 use std::{
     fs,
     path::PathBuf,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, LazyLock, Mutex, PoisonError},
 };
 
 use anyhow::{Context, ensure};
@@ -17,28 +15,29 @@ use rustls::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
     },
-    crypto,
+    crypto::{self, CryptoProvider},
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
     server::ParsedCertificate,
     sign::{CertifiedKey, SingleCertAndKey},
 };
 
 use super::{credentials::Identity, fields::certificates};
-use ecdsa::ALGORITHMS;
+
+/// With the feature `fips`, it has only the algorithms that FIPS 140-3 approves.
+static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(crypto::aws_lc_rs::default_provider()));
 
 pub fn client_config(config: &Config, identity: Option<&Identity>) -> anyhow::Result<ClientConfig> {
-    let provider = Arc::new(ecdsa::provider());
     let uses_tls = config.proxy_url.iter().chain([&config.cluster_url]).any(|url| url.scheme() == Some(&Scheme::HTTPS));
     let verifier: Arc<dyn ServerCertVerifier> = match config.root_cert.clone() {
         _ if config.accept_invalid_certs => Arc::new(Trust::Anyone),
         // Only loaded if needed, as that fails on a system without any.
-        None if uses_tls => Arc::new(rustls_platform_verifier::Verifier::new(provider.clone())?),
+        None if uses_tls => Arc::new(rustls_platform_verifier::Verifier::new(PROVIDER.clone())?),
         known => Arc::new(Trust::Authorities {
             known: Mutex::new(known.unwrap_or_default()),
             file: config.root_cert_file.clone(),
         }),
     };
-    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    let builder = ClientConfig::builder_with_provider(PROVIDER.clone()).with_safe_default_protocol_versions()?;
     let builder = builder.dangerous().with_custom_certificate_verifier(verifier);
     Ok(match identity {
         Some(identity) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(certified(identity)?))),
@@ -49,8 +48,8 @@ pub fn client_config(config: &Config, identity: Option<&Identity>) -> anyhow::Re
 fn certified(Identity { certificate, key }: &Identity) -> anyhow::Result<CertifiedKey> {
     let chain = certificates(certificate).context("client-certificate")?.into_iter().map(Into::into).collect();
     let key = PrivateKeyDer::from_pem_slice(key).ok().context("client-key: no private key in PEM format")?;
-    let key = crypto::ring::sign::any_supported_type(&key).or_else(|error| ecdsa::p521_key(&key).ok_or(error));
-    let certified = CertifiedKey::new(chain, key.context("client-key")?);
+    let key = PROVIDER.key_provider.load_private_key(key).context("client-key")?;
+    let certified = CertifiedKey::new(chain, key);
     // Any other complaint is the server's to make: it accepts X.509 v1 certificates, which rustls cannot parse.
     let mismatch = Err(InconsistentKeys::KeyMismatch.into());
     ensure!(certified.keys_match() != mismatch, "client-key does not belong to client-certificate");
@@ -79,16 +78,17 @@ impl ServerCertVerifier for Trust {
         if let Some(fresh) = file.as_ref().and_then(|file| certificates(&fs::read(file).ok()?).ok()) {
             *known = fresh;
         }
+        let algorithms = PROVIDER.signature_verification_algorithms.all;
         let (parsed, mut roots) = (ParsedCertificate::try_from(server)?, RootCertStore::empty());
         if known.iter().any(|authority| authority == server.as_ref()) {
             // It needs no issuer, and may be an authority. webpki objects to those only after checking the dates.
-            match verify_server_cert_signed_by_trust_anchor(&parsed, &roots, &[], now, ALGORITHMS.all) {
+            match verify_server_cert_signed_by_trust_anchor(&parsed, &roots, &[], now, algorithms) {
                 Err(Error::InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::Other(_))) => {}
                 verdict => verdict?,
             }
         } else {
             roots.add_parsable_certificates(known.iter().map(|authority| authority.as_slice().into()));
-            verify_server_cert_signed_by_trust_anchor(&parsed, &roots, intermediates, now, ALGORITHMS.all)?;
+            verify_server_cert_signed_by_trust_anchor(&parsed, &roots, intermediates, now, algorithms)?;
         }
         verify_server_name(&parsed, name).map(|()| ServerCertVerified::assertion())
     }
@@ -99,7 +99,9 @@ impl ServerCertVerifier for Trust {
         server: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.unless_anyone(|| crypto::verify_tls12_signature(message, server, signed, &ALGORITHMS))
+        self.unless_anyone(|| {
+            crypto::verify_tls12_signature(message, server, signed, &PROVIDER.signature_verification_algorithms)
+        })
     }
 
     fn verify_tls13_signature(
@@ -108,11 +110,13 @@ impl ServerCertVerifier for Trust {
         server: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.unless_anyone(|| crypto::verify_tls13_signature(message, server, signed, &ALGORITHMS))
+        self.unless_anyone(|| {
+            crypto::verify_tls13_signature(message, server, signed, &PROVIDER.signature_verification_algorithms)
+        })
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        ALGORITHMS.supported_schemes()
+        PROVIDER.signature_verification_algorithms.supported_schemes()
     }
 }
 

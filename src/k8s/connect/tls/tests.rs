@@ -54,7 +54,7 @@ fn handshake_in(
     client: &Arc<ClientConfig>,
     server: CertifiedKey,
 ) -> Result<(), Error> {
-    let server = ServerConfig::builder_with_provider(ecdsa::provider().into())
+    let server = ServerConfig::builder_with_provider(PROVIDER.clone())
         .with_protocol_versions(&[version])?
         .with_no_client_auth()
         .with_cert_resolver(Arc::new(SingleCertAndKey::from(server)));
