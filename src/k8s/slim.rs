@@ -11,10 +11,13 @@ use k8s_openapi::{
 };
 
 use crate::model::{
-    Attachment, Meta, Node, OrphanNotes, Profile, Record, SecretRef, Sensitive, Source, Spec, Text, Volume,
+    Attachment, Mark, Meta, Node, OrphanNotes, Profile, Record, SecretRef, Sensitive, Source, Spec, Text, Volume,
     fingerprint,
     in_tree::InTree,
-    names::{MIGRATED_TO_ANNOTATION, NODE_ID_ANNOTATION, ORPHANS_ANNOTATION, RECORD_ANNOTATION, RETRY_ANNOTATION},
+    names::{
+        MARK_ANNOTATION, MIGRATED_TO_ANNOTATION, NODE_ID_ANNOTATION, ORPHANS_ANNOTATION, RECORD_ANNOTATION,
+        RETRY_ANNOTATION,
+    },
 };
 
 pub fn attachment(VolumeAttachment { metadata, spec, status }: VolumeAttachment) -> Attachment {
@@ -33,6 +36,7 @@ pub fn attachment(VolumeAttachment { metadata, spec, status }: VolumeAttachment)
         requested_at: requested_at.map_or(0, |time| time.0.as_second()),
         node_id: lookup(&metadata.annotations, NODE_ID_ANNOTATION).and_then(non_empty),
         record: lookup(&metadata.annotations, RECORD_ANNOTATION).map(|json| Box::new(Record::parse(json.as_bytes()))),
+        mark: lookup(&metadata.annotations, MARK_ANNOTATION).map(|json| Box::new(Mark::parse(json.as_bytes()))),
         retry: fingerprint(&lookup(&metadata.annotations, RETRY_ANNOTATION)),
     }
 }

@@ -1,4 +1,4 @@
-use super::{Driver, Meta, PublishContext, Record, Spec, Text, Unreadable, Volume, disk, names};
+use super::{Driver, Mark, Meta, PublishContext, Record, Spec, Text, Unreadable, Volume, disk, names};
 
 /// A VolumeAttachment.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -13,6 +13,8 @@ pub struct Attachment {
     /// From [`names::NODE_ID_ANNOTATION`]; never empty.
     pub node_id: Option<Text>,
     pub record: Option<Box<Result<Record, Unreadable>>>,
+    /// The mark of the plugin's `mount`. One that cannot be read counts too.
+    pub mark: Option<Box<Result<Mark, Unreadable>>>,
     /// The fingerprint of [`names::RETRY_ANNOTATION`].
     pub retry: u64,
 }

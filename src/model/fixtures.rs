@@ -51,6 +51,7 @@ pub fn attachment(volume: &str, node: &str) -> Attachment {
         requested_at: 0,
         node_id: None,
         record: None,
+        mark: None,
         retry: 0,
     }
 }

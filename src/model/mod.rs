@@ -7,10 +7,11 @@ mod driver;
 #[cfg(test)]
 pub mod fixtures;
 pub mod in_tree;
+mod mark;
 pub mod names;
 mod orphan;
 mod record;
-mod stored;
+pub mod stored;
 mod uid;
 mod volume;
 
@@ -25,6 +26,7 @@ pub use attachment::{Attachment, Change, Failure, Operation, Source};
 pub use call::{AccessMode, AccessType, CallError, Capability, Code, Publish, Unpublish};
 pub use disk::DiskKey;
 pub use driver::{Abilities, Driver};
+pub use mark::Mark;
 pub use orphan::{Orphan, OrphanKind, OrphanNotes};
 pub use record::Record;
 pub use stored::Unreadable;

@@ -8,6 +8,8 @@ pub const NODE_ID_ANNOTATION: &str = "csi.alpha.kubernetes.io/node-id";
 pub const RECORD_ANNOTATION: &str = "external-attacher/published";
 /// On a PersistentVolume, holds [`OrphanNotes`](super::OrphanNotes).
 pub const ORPHANS_ANNOTATION: &str = "external-attacher/orphans";
+/// Holds a [`Mark`](super::Mark).
+pub const MARK_ANNOTATION: &str = "external-attacher/mounted";
 /// Any change of its value ends the attachment's backoff.
 pub const RETRY_ANNOTATION: &str = "external-attacher/retry";
 pub const MIGRATED_TO_ANNOTATION: &str = "pv.kubernetes.io/migrated-to";

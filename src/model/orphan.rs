@@ -70,9 +70,9 @@ pub struct OrphanNotes {
 
 impl OrphanNotes {
     pub fn parse(json: &[u8]) -> Result<Self, Unreadable> {
-        let notes: Self = stored::parse(ORPHANS_ANNOTATION, json)?;
+        let notes: Self = stored::parse_annotation(ORPHANS_ANNOTATION, json)?;
         if notes.orphans.iter().any(|orphan| orphan.node_id.is_empty()) {
-            return Err(Unreadable::Malformed(ORPHANS_ANNOTATION, "a node ID is empty".into()));
+            return Err(Unreadable::malformed(ORPHANS_ANNOTATION, "a node ID is empty"));
         }
         Ok(notes)
     }
@@ -125,7 +125,7 @@ mod tests {
         };
         assert_eq!(parse("i", "Later").unwrap().orphans[0].kind, OrphanKind::MaybeMounted);
         assert!(parse("", "NeverAttached").unwrap_err().to_string().contains("empty"));
-        assert_eq!(OrphanNotes::parse(br#"{"version":2}"#), Err(Unreadable::Version(ORPHANS_ANNOTATION, 2)));
+        assert!(OrphanNotes::parse(br#"{"version":2}"#).unwrap_err().to_string().contains("has version 2"));
     }
 
     #[test]

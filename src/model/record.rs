@@ -23,9 +23,9 @@ pub struct Record {
 
 impl Record {
     pub fn parse(json: &[u8]) -> Result<Self, Unreadable> {
-        let record: Self = stored::parse(RECORD_ANNOTATION, json)?;
+        let record: Self = stored::parse_annotation(RECORD_ANNOTATION, json)?;
         if record.node_ids.iter().chain([&record.handle]).chain(&record.published_as).any(|text| text.is_empty()) {
-            return Err(Unreadable::Malformed(RECORD_ANNOTATION, "a volume handle or node ID is empty".into()));
+            return Err(Unreadable::malformed(RECORD_ANNOTATION, "a volume handle or node ID is empty"));
         }
         Ok(record)
     }

@@ -8,11 +8,9 @@ mod commands;
 mod completion;
 mod decide;
 mod exit;
-mod mark;
 mod mount;
 mod objects;
 mod snapshot;
-mod stored;
 mod terminal;
 
 use std::process::ExitCode;

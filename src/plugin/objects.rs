@@ -7,7 +7,6 @@ use std::{
 
 use k8s_openapi::api::core::v1::NodeSelectorTerm;
 
-use super::mark::Mark;
 use crate::model::{self, AccessModes, PublishContext, Spec, Text, disk, names};
 
 /// What makes two PersistentVolumes, or one and an inline volume, the same disk.
@@ -171,8 +170,6 @@ pub struct Attachment {
     pub publish_context: PublishContext,
     /// Of the present operation, unless that has succeeded.
     pub error: Option<AttachmentError>,
-    /// The mark of `mount`, or why it cannot be read.
-    pub mark: Option<Result<Mark, String>>,
 }
 
 impl Attachment {

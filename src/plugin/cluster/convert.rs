@@ -7,10 +7,7 @@ use super::readable::{Readable, annotation, key, non_empty, seconds, text};
 use crate::{
     k8s::slim,
     model::{Sensitive, Text},
-    plugin::{
-        mark::{self, Mark},
-        objects::*,
-    },
+    plugin::objects::*,
 };
 
 const OUT_OF_SERVICE_TAINT: &str = "node.kubernetes.io/out-of-service";
@@ -73,7 +70,6 @@ impl Readable for Attachment {
             created: seconds(&metadata.creation_timestamp),
             publish_context: Sensitive(status.attachment_metadata.unwrap_or_default()),
             error: error.map(|error| AttachmentError { time: seconds(&error.time), message: text(&error.message) }),
-            mark: annotation(metadata, mark::ANNOTATION).map(|json| Mark::parse(json.as_bytes())),
             core: slim::attachment(object),
         };
         (attachment.core.meta.name.clone(), attachment)

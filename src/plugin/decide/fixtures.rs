@@ -145,7 +145,7 @@ impl World {
 
     pub fn request_as(&mut self, name: &str, volume: &str, node: &str) -> &mut Attachment {
         let core = model::Attachment { meta: fixtures::meta(name), ..fixtures::attachment(volume, node) };
-        self.put(name, Attachment { core, created: 0, publish_context: Default::default(), error: None, mark: None })
+        self.put(name, Attachment { core, created: 0, publish_context: Default::default(), error: None })
     }
 
     pub fn attach(&mut self, node: &str) -> &mut Attachment {

@@ -137,7 +137,7 @@ pub fn csi_volume<'a>(snapshot: &'a Snapshot, name: &str) -> Decided<(&'a Volume
 /// Why `attachment` must stay, if it must.
 fn use_of(snapshot: &Snapshot, volume: &str, attachment: &Attachment) -> Decided<Option<String>> {
     let node = &attachment.core.node;
-    if let Some(mark) = &attachment.mark {
+    if let Some(mark) = attachment.core.mark.as_deref() {
         return Ok(Some(mark.clone().map_or_else(
             |unreadable| format!("volume {volume} may be mounted by hand on node {node}: {unreadable}"),
             |mark| {

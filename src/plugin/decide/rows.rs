@@ -159,7 +159,7 @@ pub fn all(snapshot: &Snapshot) -> Decided<Vec<Row>> {
                 None => pair.volume,
             };
             let driver = core.map(|it| &it.attacher).or(disk.as_ref().map(|disk| &disk.driver));
-            let mark = attachment.and_then(|it| it.mark.clone()?.ok()).unwrap_or_default();
+            let mark = attachment.and_then(|it| it.core.mark.clone()?.ok()).unwrap_or_default();
             let row = Row {
                 volume: volume.map(|it| &it.core.meta.name).or(core.and_then(|it| it.volume_name())).cloned(),
                 claim: volume.and_then(|it| Some(it.claim.as_ref()?.key.clone())),

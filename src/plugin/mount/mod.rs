@@ -22,11 +22,9 @@ use self::record::Record;
 use super::{
     cluster::{Cluster, MAX_WRITE_ATTEMPTS, Write},
     exit::Refusal,
-    mark::{self, Mark},
     objects::Attachment,
-    stored,
 };
-use crate::csi::Client;
+use crate::{csi::Client, model::names::MARK_ANNOTATION};
 
 /// The API server may be the very thing that is down.
 const API_PATIENCE: Duration = Duration::from_secs(5);
@@ -55,12 +53,12 @@ async fn set_mark(cluster: &Cluster, record: &Record, marking: Marking) -> Resul
             ensure!(!mounted, Refusal(format!("VolumeAttachment {} is being deleted", marked.name)));
             return Ok(());
         };
-        let mut mark: Mark = attachment.mark.transpose().map_err(anyhow::Error::msg)?.unwrap_or_default();
+        let mut mark = attachment.core.mark.map(|mark| *mark).transpose()?.unwrap_or_default();
         let changed =
             if mounted { mark.targets.insert(record.target.clone()) } else { mark.targets.remove(&record.target) };
-        let value = (!mark.targets.is_empty()).then(|| stored::to_json(&mark)).transpose()?;
+        let value = mark.to_json();
         if !changed
-            || cluster.annotate::<Attachment>(&attachment.core.meta, mark::ANNOTATION, value.as_deref()).await?
+            || cluster.annotate::<Attachment>(&attachment.core.meta, MARK_ANNOTATION, value.as_deref()).await?
                 == Write::Done
         {
             return Ok(());

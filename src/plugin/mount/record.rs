@@ -14,7 +14,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use rustix::fs::{Access, access};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -24,8 +24,8 @@ use super::{
     target::{self, Original},
 };
 use crate::{
-    model::Text,
-    plugin::{stored, terminal},
+    model::{Text, stored},
+    plugin::terminal,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -147,7 +147,7 @@ impl Store {
 
     /// A crash leaves the old record or the new one, whole.
     pub fn save(&self, record: &Record) -> Result<()> {
-        let (folder, path, json) = (self.folder(record), self.path(record), stored::to_json(record)?);
+        let (folder, path, json) = (self.folder(record), self.path(record), stored::to_json(record));
         let save = || {
             make_private(&folder)?;
             let draft = folder.join("draft");
@@ -198,8 +198,8 @@ fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn read(path: &Path) -> Result<Record> {
-    let record = fs::read(path).map_err(Into::into).and_then(|json| stored::parse(&json));
-    record.with_context(|| format!("cannot read the mount record {path:?}"))
+    let json = fs::read(path).with_context(|| format!("cannot read the mount record {path:?}"))?;
+    stored::parse(&json).map_err(|flaw| anyhow!("the mount record {path:?} {flaw}"))
 }
 
 fn file_name(target: &str) -> String {

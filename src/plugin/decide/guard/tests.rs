@@ -59,7 +59,7 @@ fn detaching() {
         (|w| { w.attach("b"); w.remove::<Volume>("data") }, "deletes 1"),
         (|w| { w.attach("b"); w.remove::<Volume>("data"); w.use_on("b") }, "in use"),
         (|w| { w.attach("b"); w.volume("alias", "disk"); w.pod("db", "alias", "b"); }, "used by pod ns/db"),
-        (|w| w.attach("b").mark = Some(Err("unreadable".into())), "may be mounted by hand"),
+        (|w| w.attach("b").core.mark = Some(Box::new(crate::model::Mark::parse(b"?"))), "may be mounted by hand"),
         (|w| { w.attach("b"); w.pod("db", "data", "b"); w.edit::<Claim>("ns/data").uid = "new".into() }, "used by pod ns/db"),
         (|w| { w.attach("b"); w.pod("db", "data", "b"); w.remove::<Volume>("data") }, "used by pod ns/db"),
         (|w| { w.attach("b"); w.remove::<Node>("b") }, "it is unknown whether"),

@@ -128,7 +128,7 @@ const INCIDENTS: &[Incident] = &[
     (WEB, |w| { held(w); w.remove::<Node>("b") }, "HeldByDeletedNode", "mounted there is unknown"),
     (WEB, |w| { held(w).deleted = Some(0); w.kill("b") }, "HeldByDeadNode", "kubectl taint nodes b node.kubernetes.io/out-of-service=nodeshutdown:NoExecute"),
     (WEB, |w| { held(w); w.kill("b"); w.edit::<Node>("b").out_of_service = true }, "HeldByDeadNode", "tolerate the taint"),
-    (WEB, |w| w.attach("b").mark = Some(Ok(Default::default())), "HeldByManualMount", "unmount"),
+    (WEB, |w| w.attach("b").core.mark = Some(Box::new(Ok(Default::default()))), "HeldByManualMount", "unmount"),
     (WEB, |w| { held(w).workload = deployment("1"); w.web().workload = deployment("2") }, "HeldByOldRevision", "Recreate"),
     (WEB, |w| { held(w).workload = deployment("1"); w.web().workload = deployment("1") }, "HeldByPod", "Stop ns/old"),
     (WEB, |w| held(w).deleted = Some(NOW), "HeldByPod", "Wait for ns/old"),
@@ -206,7 +206,7 @@ const HARMLESS: &[((Of, &str), Edit, &str)] = &[
     (WEB, no_attach, "NoAttachmentNeeded"),
     (WEB, |w| w.web().phase = "Succeeded".into(), "PodFinished"),
     (PVC, |w| { no_pod(w); unbind(w, "WaitForFirstConsumer", "") }, "ClaimAwaitsPod"),
-    (PV, |w| { no_pod(w); w.attach("b").mark = Some(Ok(Default::default())) }, "AttachmentUnwanted"),
+    (PV, |w| { no_pod(w); w.attach("b").core.mark = Some(Box::new(Ok(Default::default()))) }, "AttachmentUnwanted"),
     (NODE, |w| { held(w).startup = Startup::Mounted(None); w.list_on("b") }, "Attached"),
 ];
 

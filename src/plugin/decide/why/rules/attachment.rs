@@ -149,7 +149,7 @@ pub fn unwanted(case: &Case) -> Outcome {
     when(!case.disk.as_ref().is_some_and(|disk| node.uses(disk)))?;
     when(case.users_on(name, Some(attachment))?.is_empty())?;
     let message = format!("no pod on node {name} uses it");
-    match attachment.mark {
+    match attachment.core.mark {
         Some(_) => note(message + ", but it is mounted there by hand"),
         None => {
             problem(message, format!("Unless it was attached by hand, release it: {}", command("detach", attachment)))

@@ -55,7 +55,7 @@ impl<'a> Holder<'a> {
             None => String::new(),
         };
         let mount = match self.in_use {
-            _ if self.attachment.mark.is_some() => "still mounted there, by hand",
+            _ if self.attachment.core.mark.is_some() => "still mounted there, by hand",
             Some(true) => "still mounted there",
             Some(false) => "not mounted there",
             None => "whether it is mounted there is unknown",
@@ -87,7 +87,7 @@ pub fn dead_node(case: &Case) -> Outcome {
 
 pub fn manual_mount(case: &Case) -> Outcome {
     let holder = Holder::of(case)?;
-    when(holder.attachment.mark.is_some())?;
+    when(holder.attachment.core.mark.is_some())?;
     problem(holder.message(case.now), format!("On {}, run kubectl attachments unmount, then detach it.", holder.name))
 }
 
