@@ -60,7 +60,7 @@ pub enum Command {
     Detach(Detach),
     /// Wait until a volume is attached to a node, or it or all volumes are detached from it
     Wait(Wait),
-    /// Have the attacher try a failed attach or detach again now
+    /// Have the attacher try again now, or attach again what a machine has lost
     Retry(Retry),
     /// Drop the note of an orphan, once its disk is detached in the storage system
     Forget(Pair),
@@ -149,7 +149,7 @@ pub struct Detach {
     pub pair: Pair,
     #[command(flatten)]
     pub timeout: Timeout,
-    /// Detach even a volume that is or may be in use. Finalizers are never removed
+    /// Detach even an orphan, or a volume that is or may be in use. Finalizers are never removed
     #[arg(long)]
     pub force: bool,
     #[command(flatten)]
@@ -192,13 +192,17 @@ pub struct Wait {
 }
 
 #[derive(Args)]
+#[group(required = true, multiple = true)]
 pub struct Retry {
     /// A PersistentVolume: NAME or pv/NAME
     #[arg(value_name = "PV", value_parser = name_of(VOLUME))]
-    pub volume: Text,
-    /// Only on this node
+    pub volume: Option<Text>,
+    /// Only on this node; without a PV, all that waits there
     #[arg(long, value_parser = name_of(NODE))]
     pub node: Option<Text>,
+    /// Only of this driver; without a PV, all that waits for it
+    #[arg(long)]
+    pub driver: Option<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

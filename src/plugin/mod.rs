@@ -8,6 +8,7 @@ mod commands;
 mod completion;
 mod decide;
 mod exit;
+mod links;
 mod mount;
 mod objects;
 mod snapshot;

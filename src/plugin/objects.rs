@@ -7,7 +7,7 @@ use std::{
 
 use k8s_openapi::api::core::v1::NodeSelectorTerm;
 
-use crate::model::{self, AccessModes, PublishContext, Spec, Text, disk, names};
+use crate::model::{self, AccessModes, DiskKey, PublishContext, Spec, Text, disk, names};
 
 /// What makes two PersistentVolumes, or one and an inline volume, the same disk.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,6 +30,10 @@ impl Disk {
     /// Also under another spelling of the handle, as in-tree volumes have.
     pub fn is(&self, other: &Self) -> bool {
         self.driver == other.driver && disk::is_same(&self.driver, &self.handle, &other.handle)
+    }
+
+    pub fn key(&self) -> DiskKey {
+        DiskKey::of(&self.driver, &self.handle)
     }
 
     pub fn attachment_name(&self, node: &str) -> String {
@@ -87,6 +91,11 @@ impl Pod {
 
     pub fn may_need_attachments(&self) -> bool {
         self.volumes.iter().any(|volume| volume.source != PodSource::Other)
+    }
+
+    /// Whether the kubelet has yet to mount its volumes.
+    pub fn awaits_volumes(&self) -> bool {
+        self.wants_volumes() && self.startup == Startup::Creating
     }
 
     /// As the attach/detach controller judges it.
@@ -212,6 +221,11 @@ pub struct Node {
 impl Node {
     pub fn uses(&self, disk: &Disk) -> bool {
         self.in_use.iter().any(|used| used.is(disk))
+    }
+
+    /// Its kubelet is gone, and someone has vouched that its machine is off. What it last reported is then void.
+    pub fn is_shut_down(&self) -> bool {
+        self.out_of_service && self.outage.is_some()
     }
 }
 

@@ -4,13 +4,21 @@
 //! [`Stop::Unread`]; the caller reads just that and runs it again. So each command reads only what it needs.
 
 use std::{
+    cell::OnceCell,
     cmp::Reverse,
     collections::{BTreeMap, HashMap},
     fmt,
 };
 
-use super::objects::*;
+use super::{
+    links::{Link, Linked},
+    objects::*,
+};
 use crate::model::Text;
+
+/// After so many reads of one kind, a list of their namespace is cheaper than more of them, and after twice as many a
+/// list of the cluster. That also bounds how often a decision is run again.
+const MAX_NARROW_READS: usize = 10;
 
 pub type Table<T> = BTreeMap<Text, T>;
 pub type Decided<T> = Result<T, Stop>;
@@ -68,8 +76,8 @@ impl Scope {
         match self {
             Self::OnNode { namespace, .. } => namespace.as_deref(),
             Self::InNamespace(namespace) => Some(namespace),
-            Self::About(key) => Some(split(key).0),
-            Self::All | Self::One(_) | Self::Named(_) => None,
+            Self::About(key) | Self::One(key) => Some(split(key).0).filter(|namespace| !namespace.is_empty()),
+            Self::All | Self::Named(_) => None,
         }
     }
 }
@@ -85,12 +93,16 @@ impl fmt::Display for Query {
     }
 }
 
-pub trait SnapshotItem: Sized + 'static {
+pub trait SnapshotItem: Linked + Sized + 'static {
     const KIND: Kind;
 
     fn table(snapshot: &Snapshot) -> &Table<Self>;
     fn table_mut(snapshot: &mut Snapshot) -> &mut Table<Self>;
+    fn index(snapshot: &Snapshot) -> &OnceCell<Index>;
 }
+
+/// The keys of the objects that have each link.
+pub type Index = HashMap<Link, Vec<Text>>;
 
 macro_rules! snapshot {
     ($($kind:ident $plural:ident,)*) => {
@@ -105,19 +117,25 @@ macro_rules! snapshot {
 
         #[derive(Default)]
         pub struct Snapshot {
-            $($plural: Table<$kind>,)*
+            $($plural: (Table<$kind>, OnceCell<Index>),)*
             answers: HashMap<Query, Answer>,
+            reads: HashMap<Kind, usize>,
         }
 
         $(impl SnapshotItem for $kind {
             const KIND: Kind = Kind::$kind;
 
             fn table(snapshot: &Snapshot) -> &Table<Self> {
-                &snapshot.$plural
+                &snapshot.$plural.0
             }
 
             fn table_mut(snapshot: &mut Snapshot) -> &mut Table<Self> {
-                &mut snapshot.$plural
+                snapshot.$plural.1.take();
+                &mut snapshot.$plural.0
+            }
+
+            fn index(snapshot: &Snapshot) -> &OnceCell<Index> {
+                &snapshot.$plural.1
             }
         })*
     };
@@ -146,6 +164,7 @@ pub enum Answer {
 
 impl Snapshot {
     pub fn note(&mut self, query: Query, answer: Answer) {
+        *self.reads.entry(query.kind).or_default() += 1;
         self.answers.insert(query, answer);
     }
 
@@ -165,45 +184,85 @@ impl Snapshot {
         self.require::<T>(Scope::All).map(|()| T::table(self))
     }
 
+    /// Of all objects of a kind, those that have `link`, with their keys.
+    pub fn linked<T: SnapshotItem>(&self, link: Link) -> Decided<impl Iterator<Item = (&Text, &T)>> {
+        self.linked_within(Scope::All, link)
+    }
+
     pub fn pods_on(&self, node: &Text, namespace: Option<&str>) -> Decided<Vec<&Pod>> {
-        self.require::<Pod>(Scope::OnNode { node: node.clone(), namespace: namespace.map(Text::from) })?;
-        let is_within = |pod: &Pod| namespace.is_none_or(|namespace| split(&pod.key).0 == namespace);
-        Ok(self.pods.values().filter(|pod| pod.node.as_ref() == Some(node) && is_within(pod)).collect())
+        let scope = Scope::OnNode { node: node.clone(), namespace: namespace.map(Text::from) };
+        let pods = self.linked_within::<Pod>(scope, Link::Node(node.clone()))?.map(|(_, pod)| pod);
+        Ok(pods.filter(|pod| namespace.is_none_or(|namespace| split(&pod.key).0 == namespace)).collect())
     }
 
     pub fn pods_in(&self, namespace: &str) -> Decided<Vec<&Pod>> {
         self.require::<Pod>(Scope::InNamespace(namespace.into()))?;
-        Ok(self.pods.values().filter(|pod| split(&pod.key).0 == namespace).collect())
+        Ok(Pod::table(self).values().filter(|pod| split(&pod.key).0 == namespace).collect())
+    }
+
+    /// The pods that name the claim, finished ones included.
+    pub fn claim_users<'a>(&'a self, claim: &str) -> Decided<impl Iterator<Item = &'a Pod> + use<'a>> {
+        let pods = self.linked_within(Scope::InNamespace(split(claim).0.into()), Link::Claim(claim.into()))?;
+        Ok(pods.map(|(_, pod)| pod))
     }
 
     /// The latest first. Names recur, so the UID tells an object's own.
     pub fn events(&self, key: &str, uid: &str) -> Decided<Vec<&Event>> {
-        self.require::<Event>(Scope::About(key.into()))?;
-        let mut events: Vec<_> = self.events.values().filter(|event| *event.about == *uid).collect();
+        let events = self.linked_within::<Event>(Scope::About(key.into()), Link::Uid(uid.into()))?;
+        let mut events: Vec<_> = events.map(|(_, event)| event).collect();
         events.sort_by_key(|event| Reverse((event.time, event.version)));
         Ok(events)
     }
 
     pub fn leases_named(&self, name: &str) -> Decided<Vec<(&Text, &Lease)>> {
-        self.require::<Lease>(Scope::Named(name.into()))?;
-        Ok(self.leases.iter().filter(|(key, _)| split(key).1 == name).collect())
+        Ok(self.linked_within(Scope::Named(name.into()), Link::Name(name.into()))?.collect())
     }
 
     pub fn driver(&self, name: &str) -> Decided<CsiDriver> {
         Ok(self.get(name)?.copied().unwrap_or_default())
     }
 
+    fn linked_within<T: SnapshotItem>(&self, scope: Scope, link: Link) -> Decided<impl Iterator<Item = (&Text, &T)>> {
+        self.require::<T>(scope)?;
+        let table = T::table(self);
+        let keys = T::index(self).get_or_init(|| index(table)).get(&link);
+        Ok(keys.into_iter().flatten().filter_map(|key| table.get_key_value(key)))
+    }
+
     fn require<T: SnapshotItem>(&self, scope: Scope) -> Decided<()> {
-        if self.answers.get(&Query { kind: T::KIND, scope: Scope::All }) == Some(&Answer::Read) {
+        let query = |scope| Query { kind: T::KIND, scope };
+        let namespace = scope.namespace().map(|namespace| query(Scope::InNamespace(namespace.into())));
+        let (cluster, exact) = (query(Scope::All), query(scope));
+        let is_read = |query: &Query| self.answers.get(query) == Some(&Answer::Read);
+        if is_read(&cluster) || namespace.as_ref().is_some_and(is_read) || is_read(&exact) {
             return Ok(());
         }
-        let query = Query { kind: T::KIND, scope };
-        match self.answers.get(&query) {
-            Some(Answer::Read) => Ok(()),
-            Some(Answer::Forbidden) => Err(Stop::Forbidden(query)),
-            None => Err(Stop::Unread(query)),
+        if self.answers.contains_key(&exact) {
+            return Err(Stop::Forbidden(exact));
+        }
+        let wider = match self.reads.get(&T::KIND).map_or(0, |reads| reads / MAX_NARROW_READS) {
+            // A list of Secrets would alarm whoever reads the audit log.
+            _ if T::KIND == Kind::Secret => [None, None],
+            0 => [None, None],
+            1 => [namespace.or(Some(cluster)), None],
+            _ => [Some(cluster), namespace],
+        };
+        let untried = wider.into_iter().flatten().find(|query| !self.answers.contains_key(query));
+        Err(Stop::Unread(untried.unwrap_or(exact)))
+    }
+}
+
+fn index<T: Linked>(table: &Table<T>) -> Index {
+    let mut index = Index::new();
+    for (key, object) in table {
+        for link in object.links(key) {
+            let keys = index.entry(link).or_default();
+            if keys.last() != Some(key) {
+                keys.push(key.clone());
+            }
         }
     }
+    index
 }
 
 /// The namespace, which may be empty, and the name in a key.

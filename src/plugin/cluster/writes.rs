@@ -10,7 +10,10 @@ use serde_json::{Value, json};
 
 use super::{client::ApiError, readable::Readable, reads::Cluster};
 use crate::{
-    model::{Meta, names::RETRY_ANNOTATION},
+    model::{
+        Meta, Orphan,
+        names::{self, NODE_ID_ANNOTATION, RETRY_ANNOTATION},
+    },
     plugin::{
         cli::DryRun,
         objects::{Attachment, Disk},
@@ -36,15 +39,27 @@ impl Cluster {
         node: &str,
         dry_run: DryRun,
     ) -> Result<Write, ApiError> {
+        self.create(&attachment(disk, volume, node), dry_run).await
+    }
+
+    /// An attachment as an attacher leaves it before it publishes to the note's ID. Deleting it causes an unpublish.
+    pub async fn adopt_orphan(
+        &self,
+        disk: &Disk,
+        volume: &str,
+        note: &Orphan,
+        dry_run: DryRun,
+    ) -> Result<Write, ApiError> {
+        let mut attachment = attachment(disk, volume, &note.node);
+        attachment.metadata.finalizers = Some(vec![names::finalizer(&disk.driver)]);
+        attachment.metadata.annotations = Some([(NODE_ID_ANNOTATION.into(), note.node_id.to_string())].into());
+        self.create(&attachment, dry_run).await
+    }
+
+    async fn create(&self, attachment: &VolumeAttachment, dry_run: DryRun) -> Result<Write, ApiError> {
         let Some(dry_run) = on_server(dry_run) else { return Ok(Write::Done) };
-        let source = VolumeAttachmentSource { persistent_volume_name: Some(volume.into()), inline_volume_spec: None };
-        let attachment = VolumeAttachment {
-            metadata: ObjectMeta { name: Some(disk.attachment_name(node)), ..ObjectMeta::default() },
-            spec: VolumeAttachmentSpec { attacher: disk.driver.to_string(), node_name: node.into(), source },
-            status: None,
-        };
         let created =
-            Api::all(self.client.clone()).create(&PostParams { dry_run, field_manager: None }, &attachment).await;
+            Api::all(self.client.clone()).create(&PostParams { dry_run, field_manager: None }, attachment).await;
         outcome("create volumeattachments".into(), created)
     }
 
@@ -74,6 +89,15 @@ impl Cluster {
         let patch = Patch::Merge(json!({"metadata": metadata}));
         let patched = self.api::<T>(None).patch(name, &PatchParams::default(), &patch).await;
         outcome(format!("patch {} {name}", T::KIND.plural()), patched)
+    }
+}
+
+fn attachment(disk: &Disk, volume: &str, node: &str) -> VolumeAttachment {
+    let source = VolumeAttachmentSource { persistent_volume_name: Some(volume.into()), inline_volume_spec: None };
+    VolumeAttachment {
+        metadata: ObjectMeta { name: Some(disk.attachment_name(node)), ..ObjectMeta::default() },
+        spec: VolumeAttachmentSpec { attacher: disk.driver.to_string(), node_name: node.into(), source },
+        status: None,
     }
 }
 

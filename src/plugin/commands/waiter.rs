@@ -43,11 +43,15 @@ impl<'a> Waiter<'a> {
         }
     }
 
-    /// Checks once however little time is left, and then after each change to the attachments in `scope`.
+    pub fn watch_one(&self, attachment: &str) -> Watches {
+        Watches::default().of::<Attachment>(self.cluster, Scope::One(attachment.into()))
+    }
+
+    /// Checks once however little time is left, and then after each change that `watches` see.
     pub async fn until<T>(
         &self,
         what: &str,
-        scope: Scope,
+        mut watches: Watches,
         check: impl Fn(&Snapshot) -> Decided<Progress<T>>,
     ) -> Result<T> {
         let mut state = match self.cluster.decide(&check).await? {
@@ -55,7 +59,6 @@ impl<'a> Waiter<'a> {
             Err(state) => state,
         };
         let left = self.ensure_time_left(state.clone())?;
-        let mut watches = Watches::default().of::<Attachment>(self.cluster, scope);
         let following = async {
             loop {
                 watches.changed().await?;
@@ -77,7 +80,7 @@ impl<'a> Waiter<'a> {
             Some(it) => Ok(Err(state(it))),
             None => Ok(Ok(())),
         };
-        self.until("detaching", Scope::One(core.meta.name.clone()), gone).await
+        self.until("detaching", self.watch_one(&core.meta.name), gone).await
     }
 }
 

@@ -85,6 +85,11 @@ impl World {
         self.edit::<Node>(node).outage = Some(Outage { since: NOW - 600, reported: false });
     }
 
+    pub fn shut_down(&mut self, node: &str) {
+        self.kill(node);
+        self.edit::<Node>(node).out_of_service = true;
+    }
+
     /// A warning about the object with this UID, later than all before it.
     pub fn event(&mut self, about: &str, reason: &str, message: &str) -> &mut Event {
         let version = Event::table(&self.stock).len() as u64;

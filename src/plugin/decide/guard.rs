@@ -1,14 +1,22 @@
-//! What `attach`, `detach`, `retry`, `forget` and `mount` may do.
+//! What `attach`, `detach`, `wait`, `retry`, `forget` and `mount` may do.
 //!
 //! Volumes are compared by handle, since two PersistentVolumes can name one disk. An attachment that is being deleted
-//! still holds its disk. What RBAC hides stops a guard, as any `?` on [`Snapshot`] does.
+//! still holds its disk, and so does an orphan. What RBAC hides stops a guard, as any `?` on [`Snapshot`] does.
 
-use super::resolve;
+pub mod detach;
+
+use std::collections::HashSet;
+
+use super::{
+    resolve,
+    whereabouts::{self, Aliases},
+};
 use crate::{
     model::{AccessModes, Meta, OrphanNotes, Spec, Text},
     plugin::{
-        objects::{Attachment, CsiDriver, CsiNode, Disk, Node, Pod, Volume},
-        snapshot::{Decided, Snapshot, Stop},
+        links::Link,
+        objects::{Attachment, CsiDriver, Disk, Node, Pod, Volume},
+        snapshot::{Decided, Snapshot, Stop, visible},
     },
 };
 
@@ -42,24 +50,6 @@ pub fn attach(snapshot: &Snapshot, volume: &str, node: &Text) -> Decided<AttachS
     Ok(leaving.map_or(AttachStep::Create(disk), |it| AttachStep::WaitOut(it.clone())))
 }
 
-/// What `detach` does about a volume that is or may be in use.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum InUse {
-    Refuse,
-    Ignore,
-}
-
-/// The attachments to delete.
-pub fn detach(snapshot: &Snapshot, volume: &str, node: &Text, in_use: InUse) -> Decided<Vec<Attachment>> {
-    let attachments = attachments(snapshot, volume, node)?;
-    for attachment in attachments.iter().filter(|_| in_use == InUse::Refuse) {
-        if let Some(reason) = use_of(snapshot, volume, attachment)? {
-            return refuse(format!("{reason}; --force detaches it all the same, at the risk of its data"));
-        }
-    }
-    Ok(attachments.into_iter().cloned().collect())
-}
-
 /// The attachments of a PersistentVolume's disk to `node`. Of one that is gone, those that bear its name.
 pub fn attachments<'a>(snapshot: &'a Snapshot, volume: &str, node: &Text) -> Decided<Vec<&'a Attachment>> {
     if let Some(disk) = snapshot.get::<Volume>(volume)?.and_then(Volume::disk) {
@@ -68,14 +58,50 @@ pub fn attachments<'a>(snapshot: &'a Snapshot, volume: &str, node: &Text) -> Dec
     Ok(snapshot.all::<Attachment>()?.values().filter(|it| it.core.node == *node && it.names(volume)).collect())
 }
 
-/// The attachments of a PersistentVolume, which may be gone, that the attacher has yet to attach or detach.
-pub fn retry(snapshot: &Snapshot, volume: &str, node: Option<&Text>) -> Decided<Vec<Attachment>> {
-    let own: Vec<_> = snapshot.all::<Attachment>()?.values().filter(|it| it.names(volume)).collect();
-    if own.is_empty() {
+/// What, apart from attachments, shows that `node` may still have a disk: that of `volume`, or else any.
+pub fn leftovers(snapshot: &Snapshot, volume: Option<&str>, node: &Text) -> Decided<Vec<String>> {
+    let (mut found, status) = (Vec::new(), snapshot.get::<Node>(node)?.filter(|it| !it.is_shut_down()));
+    let mut in_use = Vec::from_iter(status.iter().flat_map(|it| &it.in_use));
+    let orphans = match volume {
+        None => whereabouts::orphans_on(snapshot, node)?,
+        Some(volume) => {
+            let Some(disk) = snapshot.get::<Volume>(volume)?.and_then(Volume::disk) else { return Ok(found) };
+            let aliases = Aliases::of(snapshot, &disk)?;
+            in_use.retain(|it| it.is(&disk));
+            found.extend(aliases.unknown_orphans());
+            aliases.orphans().filter(|it| it.note.node == *node).collect()
+        }
+    };
+    found.extend(orphans.iter().map(ToString::to_string));
+    found.extend(in_use.iter().map(|disk| format!("node {node} reports disk {} in use", disk.handle)));
+    Ok(found)
+}
+
+/// Which attachments `retry` is about. What is not given does not narrow the choice.
+pub struct Choice<'a> {
+    pub volume: Option<&'a Text>,
+    pub node: Option<&'a Text>,
+    pub driver: Option<&'a str>,
+}
+
+/// The attachments that the attacher has yet to attach or detach, and those that may be attached on paper only: their
+/// volume is named, or a pod still waits for it.
+pub fn retry(snapshot: &Snapshot, &Choice { volume, node, driver }: &Choice) -> Decided<Vec<Attachment>> {
+    let mut chosen: Vec<&Attachment> = match volume {
+        Some(volume) => snapshot.linked(Link::Volume(volume.clone()))?.map(|(_, it)| it).collect(),
+        None => snapshot.all()?.values().collect(),
+    };
+    if let Some(volume) = volume.filter(|_| chosen.is_empty()) {
         csi_volume(snapshot, volume)?;
     }
-    let is_pending = |it: &&Attachment| !it.is_usable() && !it.is_kept_by_others();
-    Ok(own.into_iter().filter(is_pending).filter(|it| node.is_none_or(|node| it.core.node == *node)).cloned().collect())
+    chosen.retain(|it| node.is_none_or(|node| it.core.node == *node));
+    chosen.retain(|it| driver.is_none_or(|driver| *it.core.attacher == *driver) && !it.is_kept_by_others());
+    if volume.is_none() {
+        let waiting = visible(resolve::waiting_pods(snapshot))?.unwrap_or_default();
+        let awaited: HashSet<_> = waiting.iter().map(|it| it.disk.attachment_name(it.node)).collect();
+        chosen.retain(|it| !it.is_usable() || awaited.contains(&*it.core.meta.name));
+    }
+    Ok(chosen.into_iter().cloned().collect())
 }
 
 /// The version of a PersistentVolume that has notes about `node`, and its notes without those.
@@ -98,11 +124,10 @@ pub struct Mountable {
 /// `node_id` is what the driver on the socket calls the machine that it runs on.
 pub fn mount(snapshot: &Snapshot, volume: &str, spec: &Spec, node: &Text, node_id: &str) -> Decided<Mountable> {
     let disk = Disk::of(spec);
-    let Some(registration) = snapshot.get::<CsiNode>(node)?.and_then(|it| it.registration(&disk.driver)) else {
+    let Some(expected) = resolve::node_id(snapshot, node, &disk.driver)? else {
         return refuse(format!("the CSINode of node {node} does not list driver {}", disk.driver));
     };
-    if *registration.node_id != *node_id {
-        let expected = &registration.node_id;
+    if **expected != *node_id {
         return refuse(format!(
             "this is not node {node}: its CSINode has the ID {expected}, and the socket's is {node_id}"
         ));
@@ -134,44 +159,14 @@ pub fn csi_volume<'a>(snapshot: &'a Snapshot, name: &str) -> Decided<(&'a Volume
     Ok((volume, volume.core.spec.as_ref().map_err(|reason| impossible(&format!("is of no use to CSI: {reason}")))?))
 }
 
-/// Why `attachment` must stay, if it must.
-fn use_of(snapshot: &Snapshot, volume: &str, attachment: &Attachment) -> Decided<Option<String>> {
-    let node = &attachment.core.node;
-    if let Some(mark) = attachment.core.mark.as_deref() {
-        return Ok(Some(mark.clone().map_or_else(
-            |unreadable| format!("volume {volume} may be mounted by hand on node {node}: {unreadable}"),
-            |mark| {
-                let targets = Vec::from_iter(mark.targets).join(", ");
-                format!("volume {volume} is mounted by hand at {targets} on node {node}, so unmount it first")
-            },
-        )));
-    }
-    let (status, pods) = (snapshot.get::<Node>(node)?, snapshot.pods_on(node, None)?);
-    let named = attachment.core.volume_name().map(|name| snapshot.get(name)).transpose()?.flatten();
-    let disk = resolve::disk_of(attachment, named, status).or_else(|| named?.disk());
-    let mut volumes = names(&disk.as_ref().map(|disk| aliases(snapshot, disk)).transpose()?.unwrap_or_default());
-    // Claims still name a PersistentVolume that is gone.
-    volumes.extend(attachment.core.volume_name().map(|name| &**name));
-    let users = resolve::possible_users(snapshot, disk.as_ref(), &volumes, pods)?;
-    if !users.is_empty() {
-        return Ok(Some(format!("volume {volume} is used by pod {} on node {node}", resolve::keys(&users))));
-    }
-    let Some(status) = status else {
-        return Ok(Some(format!(
-            "node {node} is not found, so it is unknown whether its machine still has volume {volume} mounted"
-        )));
-    };
-    Ok(disk.is_some_and(|disk| status.uses(&disk)).then(|| in_use(volume, node)))
-}
-
-/// Refuses a single-node volume that another node holds, or that a pod on another node uses.
+/// Refuses a single-node volume that another machine has, may have, or is wanted by.
 fn not_elsewhere(snapshot: &Snapshot, volume: &str, spec: &Spec, node: &Text) -> Decided<()> {
     let disk = Disk::of(spec);
-    let aliases = aliases(snapshot, &disk)?;
-    if aliases.iter().flat_map(|it| &it.core.spec).chain([spec]).all(|it| it.profile.access_modes.is_multi_node()) {
+    let aliases = Aliases::of(snapshot, &disk)?;
+    if spec.profile.access_modes.is_multi_node() && !aliases.is_single_node() {
         return Ok(());
     }
-    let volumes = names(&aliases);
+    let volumes = aliases.names();
     let single = |but: String| refuse(format!("volume {volume} can be on one node only, and {but}"));
     if let Some(Attachment { core, .. }) =
         resolve::possible_attachments(snapshot, &disk, &volumes, |at| at != node)?.first()
@@ -179,20 +174,24 @@ fn not_elsewhere(snapshot: &Snapshot, volume: &str, spec: &Spec, node: &Text) ->
         let leaving = if core.meta.deleting { " until its detach ends" } else { "" };
         return single(format!("node {} holds it{leaving}", core.node));
     }
-    let elsewhere = snapshot.all::<Pod>()?.values().filter(|pod| pod.node.as_ref().is_some_and(|at| at != node));
-    match resolve::possible_users(snapshot, Some(&disk), &volumes, elsewhere)?.first() {
-        Some(Pod { key, node: Some(other), .. }) => single(format!("pod {key} on node {other} uses it")),
-        _ => Ok(()),
+    for orphan in aliases.orphans() {
+        if orphan.note.node != *node || orphan.successor(snapshot)?.is_some() {
+            return single(orphan.to_string());
+        }
     }
-}
-
-/// The PersistentVolumes that name `disk`.
-fn aliases<'a>(snapshot: &'a Snapshot, disk: &Disk) -> Decided<Vec<&'a Volume>> {
-    Ok(snapshot.all::<Volume>()?.values().filter(|volume| volume.disk().is_some_and(|it| it.is(disk))).collect())
-}
-
-fn names<'a>(volumes: &[&'a Volume]) -> Vec<&'a str> {
-    volumes.iter().map(|volume| &*volume.core.meta.name).collect()
+    if let Some(doubt) = aliases.unknown_orphans() {
+        return single(doubt);
+    }
+    let elsewhere = snapshot.all::<Pod>()?.values().filter(|pod| pod.node.as_ref().is_some_and(|at| at != node));
+    if let Some(Pod { key, node: Some(other), .. }) =
+        resolve::possible_users(snapshot, Some(&disk), &volumes, elsewhere)?.first()
+    {
+        return single(format!("pod {key} on node {other} uses it"));
+    }
+    match whereabouts::nodes_using(snapshot, &disk)?.into_iter().find(|other| *other != node) {
+        Some(other) => single(format!("node {other} reports it in use")),
+        None => Ok(()),
+    }
 }
 
 fn in_use(volume: &str, node: &str) -> String {

@@ -6,6 +6,7 @@ pub mod guard;
 mod resolve;
 pub mod rows;
 pub mod status;
+mod whereabouts;
 pub mod why;
 
 /// A span of seconds, as short as kubectl's ages.

@@ -5,13 +5,10 @@ use std::collections::{BTreeMap, HashMap};
 use crate::{
     model::{Source, Spec, Text, disk, names},
     plugin::{
-        objects::{Attachment, Claim, ClaimOwner, Disk, Lease, Node, Pod, PodSource, Volume},
-        snapshot::{Decided, Snapshot, split},
+        objects::{Attachment, Claim, ClaimOwner, CsiNode, Disk, Lease, Node, Pod, PodSource, Volume},
+        snapshot::{Decided, Snapshot},
     },
 };
-
-/// Beyond this many, one list of the objects is cheaper than reading each.
-pub const MAX_SINGLE_READS: usize = 20;
 
 pub enum ClaimFault<'a> {
     Missing,
@@ -56,13 +53,22 @@ pub fn source<'a>(
     })
 }
 
-/// The pods that name the claim.
-pub fn claim_users<'a>(snapshot: &'a Snapshot, claim: &str) -> Decided<Vec<&'a Pod>> {
-    let mut pods = snapshot.pods_in(split(claim).0)?;
-    pods.retain(|pod| {
-        pod.volumes.iter().any(|it| matches!(&it.source, PodSource::Claim { key, .. } if **key == *claim))
-    });
-    Ok(pods)
+/// A pod that has yet to get a disk.
+pub struct Waiting<'a> {
+    pub node: &'a Text,
+    pub disk: Disk,
+}
+
+pub fn waiting_pods(snapshot: &Snapshot) -> Decided<Vec<Waiting<'_>>> {
+    let mut waiting = Vec::new();
+    for pod in snapshot.all::<Pod>()?.values().filter(|pod| pod.awaits_volumes()) {
+        let Some(node) = &pod.node else { continue };
+        for volume in &pod.volumes {
+            let disk = source(snapshot, pod, &volume.source)?.map(|(spec, _)| Disk::of(spec));
+            waiting.extend(disk.map(|disk| Waiting { node, disk }));
+        }
+    }
+    Ok(waiting)
 }
 
 /// The unfinished `pods` that have `disk` inline, or a claim that names one of `volumes`. The binding may be broken:
@@ -73,13 +79,8 @@ pub fn possible_users<'a>(
     volumes: &[&str],
     pods: impl IntoIterator<Item = &'a Pod>,
 ) -> Decided<Vec<&'a Pod>> {
-    let pods: Vec<_> = pods.into_iter().filter(|pod| !pod.is_finished()).collect();
-    let sources = pods.iter().flat_map(|pod| &pod.volumes);
-    if sources.filter(|it| matches!(it.source, PodSource::Claim { .. })).count() > MAX_SINGLE_READS {
-        snapshot.all::<Claim>()?;
-    }
     let mut users = Vec::new();
-    for pod in pods {
+    for pod in pods.into_iter().filter(|pod| !pod.is_finished()) {
         for volume in &pod.volumes {
             let uses = match &volume.source {
                 PodSource::Other => false,
@@ -124,9 +125,6 @@ pub fn attachments<'a>(
             (None, name) => unclear.extend(name.map(|name| (attachment, name))),
         }
     }
-    if unclear.len() > MAX_SINGLE_READS {
-        snapshot.all::<Volume>()?;
-    }
     for (attachment, name) in unclear {
         if snapshot.get::<Volume>(name)?.and_then(Volume::disk).is_some_and(|it| it.is(disk)) {
             found.push(attachment);
@@ -162,6 +160,11 @@ pub fn disk_of(Attachment { core, .. }: &Attachment, volume: Option<&Volume>, no
     };
     let handle = core.own_handle().or_else(of_volume).or_else(of_node)?;
     Some(Disk { driver: core.attacher.clone(), handle: handle.clone() })
+}
+
+/// What the driver calls the node's present machine.
+pub fn node_id<'a>(snapshot: &'a Snapshot, node: &str, driver: &str) -> Decided<Option<&'a Text>> {
+    Ok(snapshot.get::<CsiNode>(node)?.and_then(|it| it.registration(driver)).map(|it| &it.node_id))
 }
 
 pub fn keys(pods: &[&Pod]) -> String {

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Serialize, Serializer};
 
-use super::resolve;
+use super::{resolve, whereabouts::ShownOrphan};
 use crate::{
-    model::{Orphan, Text},
+    model::Text,
     plugin::{
         objects::{Attachment, Claim, CsiDriver, Disk, Node, Pod, Volume},
         snapshot::{Decided, Snapshot, Table},
@@ -32,7 +32,7 @@ pub struct Row {
     pub node_reports_in_use: bool,
     pub mounted_by_hand: Vec<String>,
     pub node_state: NodeState,
-    pub orphan: Option<Orphan>,
+    pub orphan: Option<ShownOrphan>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -198,7 +198,7 @@ fn orphans<'a>(volume: &'a Volume, nodes: &'a Table<Node>) -> impl Iterator<Item
             driver: disk.as_ref().map(|disk| disk.driver.clone()).unwrap_or_default(),
             handle: disk.map(|disk| disk.handle),
             node_state: NodeState::of(node),
-            orphan: Some(orphan.clone()),
+            orphan: Some(orphan.into()),
             ..Row::default()
         }
     })

@@ -7,9 +7,12 @@ use std::{
 
 use serde::Serialize;
 
-use super::resolve::{self, Leader};
+use super::{
+    resolve::{self, Leader},
+    whereabouts::ShownOrphan,
+};
 use crate::{
-    model::{Orphan, Text},
+    model::Text,
     plugin::{
         objects::{Attachment, CsiDriver, Node, Volume},
         snapshot::{Decided, Snapshot, visible},
@@ -39,7 +42,7 @@ pub struct DriverStatus {
 pub struct VolumeOrphan {
     pub volume: Text,
     #[serde(flatten)]
-    pub orphan: Orphan,
+    pub orphan: ShownOrphan,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -105,7 +108,7 @@ pub fn all(snapshot: &Snapshot, now: i64) -> Decided<Vec<DriverStatus>> {
     for Volume { core, .. } in snapshot.all::<Volume>()?.values() {
         for (spec, orphan) in core.spec.iter().flat_map(|spec| core.orphans().iter().map(move |it| (spec, it))) {
             by_driver.entry(&spec.profile.driver).or_default();
-            let noted = VolumeOrphan { volume: core.meta.name.clone(), orphan: orphan.clone() };
+            let noted = VolumeOrphan { volume: core.meta.name.clone(), orphan: orphan.into() };
             orphans.entry(&spec.profile.driver).or_default().push(noted);
         }
     }

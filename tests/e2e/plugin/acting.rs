@@ -4,8 +4,10 @@ use anyhow::Result;
 use serde_json::json;
 use testbed::{Answer, Code, Gate};
 
-use super::{FAILED, REFUSED, Stage, TIMED_OUT, WARNING};
+use super::{FAILED, MARK, REFUSED, Stage, TIMED_OUT, WARNING};
 use crate::support::{FOREIGN_FINALIZER, always, assert_contains, multi_node};
+
+const RETRY: &str = "external-attacher/retry";
 
 #[tokio::test]
 async fn attach_and_detach_can_be_repeated() -> Result<()> {
@@ -129,6 +131,45 @@ async fn detach_refuses_while_the_node_reports_it_in_use() -> Result<()> {
 async fn detach_refuses_what_it_cannot_check() -> Result<()> {
     let stage = Stage::new().await?;
     refuses_detach(&stage, &stage.without("nodes").await?, "forbidden to get nodes").await
+}
+
+#[tokio::test]
+async fn force_takes_the_mark_off_even_while_the_attachment_is_deleted() -> Result<()> {
+    for is_deleted in [false, true] {
+        let stage = Stage::new().await?;
+        let attachment = stage.attached("a").await?;
+        let mark = json!({ "version": 1, "targets": ["/mnt/rescue"] }).to_string();
+        attachment.patch(json!({ "metadata": { "annotations": { MARK: mark } } })).await?;
+        if is_deleted {
+            attachment.delete().await?;
+        }
+        stage.run("detach @v --node @a").await?.fails(REFUSED, "/mnt/rescue");
+        assert_contains(&stage.run("detach @v --node @a --force --dry-run").await?.ok().err, "/mnt/rescue");
+        assert_eq!(attachment.annotation(MARK).await?, Some(mark));
+        stage.run("detach @v --node @a --force --timeout 0").await?.fails(TIMED_OUT, "being deleted");
+        assert_eq!(attachment.annotation(MARK).await?, None);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn retry_reaches_every_attachment_of_a_driver_even_into_a_closed_pipe() -> Result<()> {
+    let stage = Stage::new().await?;
+    let waiting = [stage.attachment("v", "a").await?, stage.volume("w", "b").await?];
+    let settled = stage.volume("x", "a").await?;
+    settled.patch_status(json!({ "attached": true })).await?;
+    let mut retry = stage.command(&format!("retry --driver {}", stage.driver.name()))?;
+    let (reader, writer) = std::io::pipe()?;
+    drop(reader);
+    retry.stdout(writer);
+    super::finish(retry).await?.ok();
+    for attachment in waiting {
+        assert!(attachment.annotation(RETRY).await?.is_some());
+    }
+    assert_eq!(settled.annotation(RETRY).await?, None);
+    assert_contains(&stage.run("retry @x").await?.ok().out, "repeat the attach");
+    stage.run("retry").await?.fails(2, "--driver");
+    Ok(())
 }
 
 #[tokio::test]

@@ -89,7 +89,7 @@ impl Stage {
 
     /// Notes on `v` that it may be mounted on these nodes.
     async fn note_orphans(&self, nodes: &[&str]) -> Result<()> {
-        let note = |node: &&str| json!({ "node": self.name(node), "nodeID": node, "time": "2020-01-02T03:04:05Z", "kind": "MaybeMounted" });
+        let note = |node: &&str| json!({ "node": self.name(node), "nodeID": format!("id-{node}"), "time": "2020-01-02T03:04:05Z", "kind": "MaybeMounted" });
         let notes = json!({ "version": 1, "orphans": Vec::from_iter(nodes.iter().map(note)) });
         self.pv.patch(json!({ "metadata": { "annotations": { ORPHANS: notes.to_string() } } })).await
     }

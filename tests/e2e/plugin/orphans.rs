@@ -1,10 +1,10 @@
-//! Orphans in `list`, `status` and `why`, and `forget`.
+//! Orphans in the reports and the safety checks, and the two ways to end one.
 
 use anyhow::Result;
 use serde_json::{Value, json};
 use testbed::{Fault, Gate};
 
-use super::{FAILED, ORPHANS, Stage};
+use super::{FAILED, ORPHANS, REFUSED, Stage, TIMED_OUT};
 use crate::support::{A_WHILE, assert_contains, first};
 
 #[tokio::test]
@@ -34,6 +34,36 @@ async fn an_attachment_that_was_forced_away_is_shown_until_it_is_forgotten() -> 
     let is_forgotten = async || Ok(attacher.is_running() && stage.pv.annotation(ORPHANS).await?.is_none());
     testbed::stays("the note is gone", A_WHILE, is_forgotten).await?;
     assert_eq!(stage.driver.published().len(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_orphan_counts_until_force_ends_it_through_the_driver() -> Result<()> {
+    let stage = Stage::new().await?;
+    let _attacher = stage.attacher()?;
+    stage.driver.set_nodes("v", &["id-a"]);
+    stage.note_orphans(&["a"]).await?;
+    stage.run("attach @v --node @b").await?.fails(REFUSED, "an orphan");
+    stage.run("wait --node @a --for detached --timeout 0").await?.fails(TIMED_OUT, "an orphan");
+    stage.run("detach @v --node @a").await?.fails(REFUSED, "--force");
+    stage.run("detach @v --node @a --force --dry-run=server").await?.ok();
+    assert!(stage.driver.unpublishes().is_empty());
+
+    // Without a CSINode, only the note knows the machine.
+    stage.api.object(format!("/apis/storage.k8s.io/v1/csinodes/{}", stage.a.name())).remove().await?;
+    stage.run("detach @v --node @a --force").await?.ok();
+    assert_eq!(stage.driver.published(), []);
+    stage.run("wait --node @a --for detached").await?.ok();
+    Ok(())
+}
+
+#[tokio::test]
+async fn force_leaves_an_orphan_whose_disk_another_node_has() -> Result<()> {
+    let stage = Stage::new().await?;
+    stage.note_orphans(&["a"]).await?;
+    stage.attached("b").await?;
+    stage.run("detach @v --node @a --force").await?.fails(REFUSED, "in the storage system");
+    assert!(!stage.attachment_of("v", "a").exists().await?);
     Ok(())
 }
 

@@ -1,9 +1,9 @@
 use super::*;
 use crate::{
-    model::fixtures,
+    model::{OrphanKind::*, fixtures},
     plugin::{
         decide::fixtures::{Edit, World},
-        objects::{Claim, PodSource},
+        objects::{Claim, CsiNode, PodSource, Startup},
     },
 };
 
@@ -43,6 +43,15 @@ fn attaching() {
         (|w| w.hide::<Pod>(), "hidden: list pods"),
         (|w| { w.pod("db", "data", "b"); w.hide::<Claim>() }, "hidden: get persistentvolumeclaims"),
         (|w| w.hide::<CsiDriver>(), "Create"),
+        (|w| _ = w.orphan("b", NeverAttached), "may be attached to node b"),
+        (|w| _ = w.orphan("a", MaybeMounted), "Create"),
+        (|w| w.orphan("a", EarlierNodeID).orphans[0].node_id = "id-old".into(), "as id-old"),
+        (|w| w.orphan("a", MaybeMounted).truncated = true, "more orphans"),
+        (|w| { w.orphan("b", Listed); let noted = w.edit::<Volume>("data").clone(); w.put("alias", noted); w.volume("data", "disk") }, "may be attached to node b"),
+        (|w| { w.orphan("b", MaybeMounted); w.profile().access_modes.read_write_many = true }, "Create"),
+        (|w| w.use_on("b"), "node b reports it in use"),
+        (|w| { w.use_on("b"); w.kill("b") }, "node b reports it in use"),
+        (|w| { w.use_on("b"); w.shut_down("b") }, "Create"),
     ], |snapshot| attach(snapshot, "data", &"a".into()).map(|step| format!("{step:?}")));
 }
 
@@ -63,8 +72,60 @@ fn detaching() {
         (|w| { w.attach("b"); w.pod("db", "data", "b"); w.edit::<Claim>("ns/data").uid = "new".into() }, "used by pod ns/db"),
         (|w| { w.attach("b"); w.pod("db", "data", "b"); w.remove::<Volume>("data") }, "used by pod ns/db"),
         (|w| { w.attach("b"); w.remove::<Node>("b") }, "it is unknown whether"),
-        (|w| { w.attach("b"); w.hide::<Node>() }, "hidden: get nodes"),
-    ], |snapshot| detach(snapshot, "data", &"b".into(), InUse::Refuse).map(|found| format!("deletes {}", found.len())));
+        (|w| { w.attach("b"); w.hide::<Node>() }, "forbidden to get nodes"),
+        (|w| _ = w.orphan("b", NeverAttached), "--force detaches"),
+    ], |snapshot| detach::plan(snapshot, "data", &"b".into(), false).map(|plan| format!("deletes {}", plan.attachments.len())));
+}
+
+#[test]
+#[rustfmt::skip]
+fn detaching_by_force() {
+    check(&[
+        (|w| { w.attach("b"); w.use_on("b"); w.pod("db", "data", "b"); }, "used by pod ns/db on node b; node b reports"),
+        (|w| { w.attach("b"); w.hide::<Pod>() }, "forbidden to list pods"),
+        (|w| _ = w.orphan("b", MaybeMounted), "ends id-b"),
+        (|w| { w.orphan("b", MaybeMounted); w.remove::<CsiNode>("b") }, "ends id-b"),
+        (|w| { w.orphan("b", MaybeMounted); w.pod("db", "data", "b"); }, "used by pod ns/db"),
+        (|w| { w.orphan("b", MaybeMounted); w.request("a"); w.use_on("a") }, "ends id-b"),
+        (|w| { w.orphan("b", MaybeMounted); w.attach("a"); w.profile().access_modes.read_write_many = true }, "ends id-b"),
+        (|w| { w.orphan("b", MaybeMounted); w.attach("a"); }, "storage system"),
+        (|w| { w.orphan("b", MaybeMounted); w.detach("a"); }, "storage system"),
+        (|w| { w.orphan("b", MaybeMounted); w.use_on("a"); w.web().startup = Startup::Mounted(None) }, "storage system"),
+        (|w| w.orphan("b", EarlierNodeID).orphans[0].node_id = "id-old".into(), "now has the ID id-b"),
+        (|w| { w.orphan("b", MaybeMounted); w.hide::<Node>() }, "hidden: list nodes"),
+    ], |snapshot| {
+        let plan = detach::plan(snapshot, "data", &"b".into(), true)?;
+        let ended = plan.orphan.map(|it| it.note.node_id).unwrap_or_default();
+        Ok(format!("ends {ended}, despite {}", plan.risks.join("; ")))
+    });
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_node_is_free_only_without_orphans_and_mounts() {
+    for volume in [Some("data"), None] {
+        check(&[
+            (|w| { w.orphan("a", MaybeMounted); w.use_on("a") }, "left: []"),
+            (|w| _ = w.orphan("b", Listed), "may be attached to node b"),
+            (|w| w.use_on("b"), "in use"),
+            (|w| { w.use_on("b"); w.shut_down("b") }, "left: []"),
+        ], |snapshot| leftovers(snapshot, volume, &"b".into()).map(|left| format!("left: {left:?}")));
+    }
+}
+
+#[test]
+#[rustfmt::skip]
+fn retrying_a_node() {
+    check(&[
+        (|w| _ = w.request("a"), "retries 1"),
+        (|w| _ = w.request("b"), "retries 0"),
+        (|w| _ = w.attach("a"), "retries 1"),
+        (|w| { w.attach("a"); w.web().startup = Startup::Mounted(None) }, "retries 0"),
+        (|w| { w.detach("a"); w.hide::<Pod>() }, "retries 1"),
+    ], |snapshot| {
+        let choice = Choice { volume: None, node: Some(&"a".into()), driver: None };
+        retry(snapshot, &choice).map(|chosen| format!("retries {}", chosen.len()))
+    });
 }
 
 #[test]
@@ -78,6 +139,8 @@ fn mounting() {
         (|w| { w.attach("a"); w.remove::<CsiNode>("a") }, "does not list driver"),
         (|w| { w.attach("a"); w.request_as("x", "data", "a").core.meta.deleting = true }, "is being deleted"),
         (|w| { w.attach("a"); w.detach("b"); }, "node b holds it"),
+        (|w| { w.attach("a"); w.orphan("b", MaybeMounted); }, "may be attached to node b"),
+        (|w| { w.attach("a"); w.use_on("b") }, "node b reports it in use"),
         (|w| { w.attach("a"); w.hide::<CsiNode>() }, "hidden: get csinodes"),
     ], |snapshot| mount(snapshot, "data", &fixtures::spec("disk"), &"a".into(), "id-a").map(|found| format!("{found:?}")));
 }

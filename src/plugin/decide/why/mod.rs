@@ -98,7 +98,7 @@ fn volume<'a>(case: Case<'a>, kind: SubjectKind, name: &str, summary: String) ->
     let snapshot = case.snapshot;
     let found = case.volume_name.map(|name| visible(snapshot.get::<Volume>(name))).transpose()?.flatten().flatten();
     let claim = case.claim_key.or(found.and_then(|it| Some(&*it.claim.as_ref()?.key)));
-    let mut pods = claim.map(|key| resolve::claim_users(snapshot, key)).transpose()?.unwrap_or_default();
+    let mut pods = claim.map(|key| snapshot.claim_users(key).map(Vec::from_iter)).transpose()?.unwrap_or_default();
     pods.retain(|pod| !pod.is_finished());
 
     let names_it = |it: &&Attachment| case.volume_name.is_some_and(|name| it.names(name));
@@ -123,9 +123,6 @@ fn node<'a>(blank: &Case<'a>, name: &'a Text) -> Decided<(Report, Vec<&'a Pod>)>
     let orphaned: Vec<_> = volumes.filter(|it| it.core.orphans().iter().any(|orphan| orphan.node == *name)).collect();
     if node.is_none() && attachments.is_empty() && pods.is_empty() && orphaned.is_empty() {
         return Err(Stop::Impossible(format!("node {name} is not found")));
-    }
-    if pods.len().max(attachments.len()) > resolve::MAX_SINGLE_READS {
-        visible(snapshot.all::<Claim>())?;
     }
     let summary = format!("node {name}: {} attachments, {} pods with volumes", attachments.len(), pods.len());
     let mut at_node = blank.clone();

@@ -140,7 +140,7 @@ const INCIDENTS: &[Incident] = &[
     (WEB, |w| { w.orphan("b", OrphanKind::MaybeMounted); w.request("a").error = error("in use") }, "Orphaned", "forget data --node b"),
     (WEB, |w| { w.orphan("b", OrphanKind::MaybeMounted); ready(w); run(w) }, "Orphaned", "node b as id-b (MaybeMounted, 16m ago)"),
     (WEB, |w| { w.orphan("a", OrphanKind::MaybeMounted); w.request("a").error = error("no") }, "AttachFailed", "fails: no"),
-    (PV, |w| { no_pod(w); w.orphan("b", OrphanKind::NeverAttached); }, "Orphaned", "is detaching it"),
+    (PV, |w| { no_pod(w); w.orphan("b", OrphanKind::NeverAttached); }, "Orphaned", "forget"),
     (NODE, |w| _ = w.orphan("b", OrphanKind::MaybeMounted), "Orphaned", "storage system"),
     (WEB, |w| limit(w, 1), "VolumeLimitReached", "1 of 1"),
     (WEB, |w| limit(w, 2), "AttachFailed", "retry data --node a"),

@@ -69,7 +69,7 @@ pub fn not_bound(case: &Case) -> Outcome {
 pub fn terminating(case: &Case) -> Outcome {
     let (key, claim) = case.claim()?;
     let finalizers = given(claim.deleting.as_ref())?.join(", ");
-    let users = visible(resolve::claim_users(case.snapshot, key))?.filter(|pods| !pods.is_empty());
+    let users = visible(case.snapshot.claim_users(key).map(Vec::from_iter))?.filter(|pods| !pods.is_empty());
     let users = users.map(|pods| format!(" and used by pod {}", resolve::keys(&pods))).unwrap_or_default();
     let message = format!("claim {key}: is being deleted, held by {finalizers}{users}");
     // The scheduler refuses such a claim, but the kubelet only one that has lost its protection.

@@ -14,7 +14,7 @@ pub fn noted(case: &Case) -> Outcome {
     let (name, volume) = case.volume()?;
     let orphans = volume.core.orphans();
     let worst = given(orphans.iter().max_by_key(|it| (Some(&it.node) != case.node_name, it.kind)))?;
-    let describe = |Orphan { node, node_id, time, kind }: &Orphan| {
+    let describe = |Orphan { node, node_id, time, kind, .. }: &Orphan| {
         format!("node {node} as {node_id} ({}, {} ago)", kind.name(), age(case.now.saturating_sub(time.as_second())))
     };
     let places = Vec::from_iter(orphans.iter().map(describe)).join(" and ");
@@ -25,9 +25,6 @@ pub fn noted(case: &Case) -> Outcome {
         if !(competes && (worst.kind == OrphanKind::MaybeMounted || matches!(case.awaits_attach(), Ok(true)))) {
             return note(message);
         }
-    }
-    if worst.is_being_undone(jiff::Timestamp::from_second(case.now).unwrap_or_default()) {
-        return problem(message, "The attacher is detaching it. If this lasts, its log says why.");
     }
     problem(
         message,
