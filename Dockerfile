@@ -14,6 +14,14 @@ RUN if [ "$TARGETARCH" != "$BUILDARCH" ]; then \
       rustup target add "$(cat /cpu)-unknown-linux-gnu" && apt-get update && \
       apt-get install --yes --no-install-recommends "crossbuild-essential-$TARGETARCH"; \
     fi
+# With FIPS=true, TLS uses the FIPS module of AWS-LC.
+ARG FIPS=false
+RUN case "$FIPS" in \
+      false) touch /features ;; \
+      true) echo fips >/features && apt-get update && \
+        apt-get install --yes --no-install-recommends build-essential cmake golang-go perl ;; \
+      *) echo "FIPS must be true or false, not '$FIPS'." >&2 && exit 1 ;; \
+    esac
 WORKDIR /src
 
 # Cargo refuses a manifest if any of its targets is missing, so the whole repository comes in.
@@ -24,7 +32,7 @@ COPY . .
 RUN target="$(cat /cpu)-unknown-linux-gnu" && \
     RUSTFLAGS="-C target-feature=+crt-static -C linker=$(cat /cpu)-linux-gnu-gcc -C link-arg=-zpack-relative-relocs \
       --cfg getrandom_backend=\"linux_getrandom\"" \
-      cargo build --release --locked --target "$target" --bin csi-attacher && \
+      cargo build --release --locked --target "$target" --features "$(cat /features)" --bin csi-attacher && \
     cp "target/$target/release/csi-attacher" /
 
 # No USER: like the Go attacher's image, this one runs as root unless told otherwise, since sockets are often root's.

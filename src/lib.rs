@@ -11,6 +11,7 @@ mod k8s;
 mod model;
 mod plugin;
 mod reconcile;
+mod resend;
 mod sidecar;
 #[cfg(test)]
 mod sim;

@@ -1,13 +1,24 @@
 //! Every flag, with its syntax, default and help text.
 
-use clap::{Arg, ArgAction, Parser};
+use clap::{Arg, ArgAction, Command, CommandFactory, Parser};
 use jiff::SignedDuration;
 
 use super::values::{Pairs, boolean, duration, float, gates, labels, signed, unsigned, verbosity};
 use crate::telemetry::LogFormat;
 
 /// The value name of a boolean flag, which takes a value only after `=`.
-pub const SWITCH: &str = "BOOL";
+const SWITCH: &str = "BOOL";
+
+pub fn command() -> Command {
+    Flags::command().mut_args(|flag| match is_switch(&flag) {
+        true => flag.num_args(0..=1).require_equals(true),
+        false => flag,
+    })
+}
+
+pub fn is_switch(flag: &Arg) -> bool {
+    flag.get_value_names().is_some_and(|names| names == [SWITCH])
+}
 
 /// Attaches and detaches the volumes of one CSI driver, as Kubernetes' VolumeAttachments ask.
 #[derive(Debug, Parser)]

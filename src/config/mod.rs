@@ -8,7 +8,7 @@ mod values;
 
 use std::{collections::BTreeMap, ffi::OsString, path::PathBuf, time::Duration};
 
-use clap::{CommandFactory, FromArgMatches};
+use clap::FromArgMatches;
 
 use crate::telemetry::{HttpSettings, LogSettings};
 pub use check::socket_path;
@@ -83,7 +83,7 @@ pub struct LeaderElection {
 pub enum Exit {
     #[error("{0}")]
     Help(String),
-    #[error("csi-attacher {}", env!("CARGO_PKG_VERSION"))]
+    #[error("csi-attacher {}{}", env!("CARGO_PKG_VERSION"), if cfg!(feature = "fips") { " (FIPS mode)" } else { "" })]
     Version,
     #[error("{0}")]
     Invalid(String),
@@ -91,7 +91,7 @@ pub enum Exit {
 
 /// Parses a command line that begins with the program's name, as `std::env::args_os` does.
 pub fn parse(args: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Config, Exit> {
-    let mut command = Flags::command();
+    let mut command = flags::command();
     let Respelled { flags, ignored } = spelling::respell(&mut command, args.into_iter().skip(1).map(Into::into))?;
     let flags = command
         .try_get_matches_from(flags)

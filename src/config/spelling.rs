@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use clap::Command;
 
-use super::{Exit, flags::SWITCH};
+use super::{Exit, flags::is_switch};
 
 pub struct Respelled {
     pub flags: Vec<String>,
@@ -30,7 +30,7 @@ pub fn respell(command: &mut Command, args: impl Iterator<Item = OsString>) -> R
         };
         let value = match value {
             Some(value) => value.to_owned(),
-            None if known.get_value_names().is_some_and(|names| names == [SWITCH]) => true.to_string(),
+            None if is_switch(known) => true.to_string(),
             None => text(args.next().ok_or_else(|| Exit::Invalid(format!("--{name} needs a value")))?)?,
         };
         flags.push(format!("--{name}={value}"));

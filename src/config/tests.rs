@@ -14,7 +14,7 @@ fn config(line: &str) -> Config {
 }
 
 fn names() -> Vec<String> {
-    Flags::command().get_arguments().filter_map(|flag| flag.get_long().map(str::to_owned)).collect()
+    flags::command().get_arguments().filter_map(|flag| flag.get_long().map(str::to_owned)).collect()
 }
 
 #[test]
@@ -180,6 +180,7 @@ fn help_and_version_need_no_valid_settings() {
     for line in ["-h", "-help", "--worker-threads=0 --help"] {
         let Err(Exit::Help(help)) = parsed(line) else { panic!("{line} gave no help") };
         assert!(names().iter().all(|name| help.contains(&format!("--{name}"))), "{help}");
+        assert!(help.contains("--leader-election[=<BOOL>]") && !help.contains(" <BOOL>"), "{help}");
     }
 }
 
@@ -191,7 +192,7 @@ fn the_manual_lists_each_flag_with_its_default() {
     let names = names();
     assert_eq!(documented, names.iter().map(String::as_str).chain(["help", ""]).collect());
 
-    for flag in Flags::command().get_arguments().filter(|flag| flag.get_help().is_some()) {
+    for flag in flags::command().get_arguments().filter(|flag| flag.get_help().is_some()) {
         let default =
             flag.get_default_values().first().map_or("none".to_owned(), |value| format!("`{}`", value.display()));
         let row = format!("| `--{}` | {default} |", flag.get_long().unwrap());

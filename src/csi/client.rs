@@ -4,9 +4,13 @@ use std::{error::Error, path::Path, sync::Arc, time::Duration};
 
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response, Status, codec::CompressionEncoding::Gzip};
 
-use super::socket;
+use super::{
+    channel::{self, Channel},
+    fence::Fence,
+    proto::{controller_client::ControllerClient, identity_client::IdentityClient, node_client::NodeClient},
+};
 use crate::model::{CallError, Code, Origin};
 
 /// The longest deadline that tonic can put in a header.
@@ -19,9 +23,9 @@ pub type Observer = Arc<dyn Fn(&'static str, &'static str, Origin, Duration) + S
 /// One connection to a driver. Clones share it. Once it is lost, every call fails.
 #[derive(Clone)]
 pub struct Client {
-    pub(super) channel: socket::Channel,
+    channel: Channel,
     pub(super) lost: CancellationToken,
-    pub(super) fence: socket::Fence,
+    pub(super) fence: Fence,
     timeout: Duration,
     observer: Option<Observer>,
 }
@@ -29,13 +33,25 @@ pub struct Client {
 impl Client {
     /// `timeout` applies to each call.
     pub async fn connect(socket: &Path, timeout: Duration) -> anyhow::Result<Self> {
-        let fence = socket::Fence::default();
-        let (channel, lost) = socket::connect(socket, fence.clone()).await?;
+        let fence = Fence::default();
+        let (channel, lost) = channel::connect(socket, fence.clone()).await?;
         Ok(Self { channel, lost, fence, timeout: timeout.min(MAX_TIMEOUT), observer: None })
     }
 
     pub fn observed_by(self, observer: Observer) -> Self {
         Self { observer: Some(observer), ..self }
+    }
+
+    pub(super) fn identity(&self) -> IdentityClient<Channel> {
+        IdentityClient::new(self.channel.clone()).accept_compressed(Gzip)
+    }
+
+    pub(super) fn controller(&self) -> ControllerClient<Channel> {
+        ControllerClient::new(self.channel.clone()).accept_compressed(Gzip)
+    }
+
+    pub(super) fn node(&self) -> NodeClient<Channel> {
+        NodeClient::new(self.channel.clone()).accept_compressed(Gzip)
     }
 
     pub(super) async fn call<In, Out, Sending: Future<Output = Result<Response<Out>, Status>>>(
@@ -50,7 +66,7 @@ impl Client {
         let start = Instant::now();
         let result = match timeout(self.timeout, send(request)).await {
             Ok(Ok(response)) => Ok(response.into_inner()),
-            // tonic and the driver both cancel the call at the deadline, and either may be ahead of our timer.
+            // The driver cancels the call at the deadline too, and may be ahead of our timer.
             Ok(Err(status)) if status.code() != Code::Cancelled || start.elapsed() < self.timeout => {
                 Err(as_in_go(&status))
             }

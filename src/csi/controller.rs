@@ -3,7 +3,7 @@
 use super::{
     client::Client,
     port::{Condition, Connection},
-    proto::{self, controller_client::ControllerClient, volume_capability as capability},
+    proto::{self, volume_capability as capability},
 };
 use crate::model::{
     AccessMode, AccessType, CallError, Capability, Origin, Publish, PublishContext, Sensitive, Unpublish,
@@ -23,7 +23,7 @@ impl Connection for Client {
             secrets: call.secrets.0.clone(),
             volume_context: attributes.map(|(key, value)| (key.to_string(), value.to_string())).collect(),
         };
-        let mut controller = ControllerClient::new(self.channel.clone());
+        let mut controller = self.controller();
         let method = "/csi.v1.Controller/ControllerPublishVolume";
         let reply = self
             .call(method, call.spec.profile.origin, request, |call| controller.controller_publish_volume(call))
@@ -37,7 +37,7 @@ impl Connection for Client {
             node_id: call.node_id.to_string(),
             secrets: call.secrets.0.clone(),
         };
-        let mut controller = ControllerClient::new(self.channel.clone());
+        let mut controller = self.controller();
         let method = "/csi.v1.Controller/ControllerUnpublishVolume";
         self.call(method, call.origin, request, |call| controller.controller_unpublish_volume(call)).await?;
         Ok(())
@@ -50,7 +50,7 @@ impl Connection for Client {
         mut see: impl FnMut(&str, &str),
     ) -> Result<String, CallError> {
         let request = proto::ListVolumesRequest { max_entries, starting_token };
-        let mut controller = ControllerClient::new(self.channel.clone()).max_decoding_message_size(MAX_PAGE_BYTES);
+        let mut controller = self.controller().max_decoding_message_size(MAX_PAGE_BYTES);
         let page = self
             .call("/csi.v1.Controller/ListVolumes", Origin::Csi, request, |call| controller.list_volumes(call))
             .await?;

@@ -4,16 +4,13 @@ use anyhow::{Context, ensure};
 
 use super::{
     Client,
-    proto::{
-        self, controller_client::ControllerClient, controller_service_capability::rpc::Type as Rpc,
-        identity_client::IdentityClient, plugin_capability::service::Type as Service,
-    },
+    proto::{self, controller_service_capability::rpc::Type as Rpc, plugin_capability::service::Type as Service},
 };
 use crate::model::{Abilities, CallError, Driver, Origin};
 
 impl Client {
     pub async fn is_ready(&self) -> Result<bool, CallError> {
-        let mut identity = IdentityClient::new(self.channel.clone());
+        let mut identity = self.identity();
         let reply = self
             .call("/csi.v1.Identity/Probe", Origin::Csi, proto::ProbeRequest {}, |call| identity.probe(call))
             .await?;
@@ -21,7 +18,7 @@ impl Client {
     }
 
     pub async fn name(&self) -> anyhow::Result<String> {
-        let mut identity = IdentityClient::new(self.channel.clone());
+        let mut identity = self.identity();
         let request = proto::GetPluginInfoRequest {};
         let reply =
             self.call("/csi.v1.Identity/GetPluginInfo", Origin::Csi, request, |call| identity.get_plugin_info(call));
@@ -40,14 +37,14 @@ impl Client {
     }
 
     async fn has_controller(&self) -> Result<bool, CallError> {
-        let mut identity = IdentityClient::new(self.channel.clone());
+        let mut identity = self.identity();
         let (method, request) = ("/csi.v1.Identity/GetPluginCapabilities", proto::GetPluginCapabilitiesRequest {});
         let reply = self.call(method, Origin::Csi, request, |call| identity.get_plugin_capabilities(call)).await?;
         Ok(reply.capabilities.iter().filter_map(|it| it.service).any(|it| it.r#type() == Service::ControllerService))
     }
 
     async fn abilities(&self) -> Result<Abilities, CallError> {
-        let mut controller = ControllerClient::new(self.channel.clone());
+        let mut controller = self.controller();
         let method = "/csi.v1.Controller/ControllerGetCapabilities";
         let request = proto::ControllerGetCapabilitiesRequest {};
         let reply =

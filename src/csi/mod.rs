@@ -1,12 +1,13 @@
 //! Everything that speaks to the driver.
 
+mod channel;
 mod client;
 mod controller;
-mod details;
+mod fence;
 mod identity;
 mod node;
 mod port;
-mod socket;
+mod status;
 
 pub use client::{Client, Observer};
 pub use node::NodeVolume;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{
     Client,
-    proto::{self, node_client::NodeClient, node_service_capability::rpc::Type as Rpc, volume_capability::AccessType},
+    proto::{self, node_service_capability::rpc::Type as Rpc, volume_capability::AccessType},
 };
 use crate::model::{CallError, Capability, Origin, PublishContext, Secrets, Spec};
 
@@ -43,12 +43,12 @@ impl NodeVolume {
 
 impl Client {
     pub async fn node_id(&self) -> Result<String, CallError> {
-        let (mut node, request) = (NodeClient::new(self.channel.clone()), proto::NodeGetInfoRequest {});
+        let (mut node, request) = (self.node(), proto::NodeGetInfoRequest {});
         Ok(self.call("/csi.v1.Node/NodeGetInfo", Origin::Csi, request, |call| node.node_get_info(call)).await?.node_id)
     }
 
     pub async fn node_abilities(&self) -> Result<NodeAbilities, CallError> {
-        let (mut node, request) = (NodeClient::new(self.channel.clone()), proto::NodeGetCapabilitiesRequest {});
+        let (mut node, request) = (self.node(), proto::NodeGetCapabilitiesRequest {});
         let method = "/csi.v1.Node/NodeGetCapabilities";
         let reply = self.call(method, Origin::Csi, request, |call| node.node_get_capabilities(call)).await?;
         let has = |wanted| reply.capabilities.iter().filter_map(|it| it.rpc).any(|rpc| rpc.r#type() == wanted);
@@ -68,7 +68,7 @@ impl Client {
             secrets: volume.secrets.0.clone(),
             volume_context: volume.context(),
         };
-        let mut node = NodeClient::new(self.channel.clone());
+        let mut node = self.node();
         self.call("/csi.v1.Node/NodeStageVolume", Origin::Csi, request, |call| node.node_stage_volume(call))
             .await
             .map(drop)
@@ -76,7 +76,7 @@ impl Client {
 
     pub async fn node_unstage(&self, handle: &str, staging: &str) -> Result<(), CallError> {
         let request = proto::NodeUnstageVolumeRequest { volume_id: handle.into(), staging_target_path: staging.into() };
-        let (mut node, method) = (NodeClient::new(self.channel.clone()), "/csi.v1.Node/NodeUnstageVolume");
+        let (mut node, method) = (self.node(), "/csi.v1.Node/NodeUnstageVolume");
         self.call(method, Origin::Csi, request, |call| node.node_unstage_volume(call)).await.map(drop)
     }
 
@@ -97,13 +97,13 @@ impl Client {
             secrets: volume.secrets.0.clone(),
             volume_context: volume.context(),
         };
-        let (mut node, method) = (NodeClient::new(self.channel.clone()), "/csi.v1.Node/NodePublishVolume");
+        let (mut node, method) = (self.node(), "/csi.v1.Node/NodePublishVolume");
         self.call(method, Origin::Csi, request, |call| node.node_publish_volume(call)).await.map(drop)
     }
 
     pub async fn node_unpublish(&self, handle: &str, target: &str) -> Result<(), CallError> {
         let request = proto::NodeUnpublishVolumeRequest { volume_id: handle.into(), target_path: target.into() };
-        let (mut node, method) = (NodeClient::new(self.channel.clone()), "/csi.v1.Node/NodeUnpublishVolume");
+        let (mut node, method) = (self.node(), "/csi.v1.Node/NodeUnpublishVolume");
         self.call(method, Origin::Csi, request, |call| node.node_unpublish_volume(call)).await.map(drop)
     }
 }

@@ -5,13 +5,12 @@ use k8s_openapi::api::{
     core::v1::{PersistentVolume, Secret},
     storage::v1::{CSINode, VolumeAttachment},
 };
-use kube::core::ObjectList;
 
 use super::{
     error::ApiError,
     events::Recorder,
-    in_flight::InFlight,
     kinds::{Kind, Slim},
+    list::current_version,
     patch::{self, Patch},
     port::{ApiServer, Freshness, Warning, Watch, Write},
     rate::Rate,
@@ -32,9 +31,8 @@ pub struct Client {
 
 impl Client {
     /// `rate` applies to neither watches nor Events.
-    pub fn new(client: kube::Client, rate: Option<Rate>, in_flight: InFlight) -> Self {
-        let mut sender = Sender::new(client, rate);
-        sender.in_flight = in_flight;
+    pub fn new(client: kube::Client, rate: Option<Rate>) -> Self {
+        let sender = Sender::new(client, rate);
         Self { recorder: Recorder::start(&sender), sender }
     }
 
@@ -77,9 +75,7 @@ impl ApiServer for Client {
     }
 
     async fn attachments_version(&self) -> Result<u64, ApiError> {
-        let list = self.sender.fetch::<ObjectList<Slim<VolumeAttachment>>>(Request::list_one::<VolumeAttachment>());
-        let version = list.await?.and_then(|list| list.metadata.resource_version?.parse().ok());
-        version.ok_or_else(|| ApiError::unreadable("the list has no version"))
+        current_version::<VolumeAttachment>(&self.sender).await
     }
 
     async fn attachment(&self, name: &str) -> Result<Option<Attachment>, ApiError> {

@@ -3,25 +3,28 @@
 //! The watcher parses a page at once, and a list from the API server's cache comes as one page of any size. So each
 //! reply is read as it arrives, and handed on in small pages under a continue token of our own.
 
-use std::io;
+use std::{io, time::Duration};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use http::header::CONTENT_TYPE;
 use http_body_util::BodyExt;
-use kube::client::Body;
+use kube::{client::Body, core::ObjectList};
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncReadExt, Take};
 use tokio_util::io::StreamReader;
 
 use super::{
     error::ApiError,
+    kinds::{Kind, Slim},
     protobuf::{MAGIC, MEDIA_TYPE, Message},
-    request::{READ_LIMIT, Request, Sender, read, within},
+    request::{Request, Sender, read, within},
     schema::{LIST_META, Schema},
 };
 
 const ACCEPT: &str = "application/vnd.kubernetes.protobuf, application/json";
+/// Large clusters raise the API server's own minute, and client-go has no limit. This one is for a proxy that hangs.
+const LIST_LIMIT: Duration = Duration::from_secs(600);
 const OUR_TOKEN: &str = "rest-of-the-reply";
 const PAGE_BYTES: usize = 32 << 10;
 /// Several times what etcd stores in one object.
@@ -29,6 +32,13 @@ const MAX_OBJECT_BYTES: u64 = 16 << 20;
 /// The keys of the fields 1 and 2. An envelope's field 2 is the list, which has its metadata in 1 and its items in 2.
 const FIELD_1: u64 = 1 << 3 | 2;
 const FIELD_2: u64 = 2 << 3 | 2;
+
+/// A version that no object of this kind exceeds yet.
+pub async fn current_version<K: Kind>(sender: &Sender) -> Result<u64, ApiError> {
+    let list = sender.fetch::<ObjectList<Slim<K>>>(Request::list_one::<Slim<K>>()).await?;
+    let version = list.and_then(|list| list.metadata.resource_version?.parse().ok());
+    version.ok_or_else(|| ApiError::unreadable("the list has no version"))
+}
 
 /// Answers the list requests of one watcher.
 pub struct Pager {
@@ -48,9 +58,9 @@ impl Pager {
         let mut reply = if let Some(reply) = unfinished {
             reply
         } else {
-            let reply = self.sender.open(&Request::read(self.action.clone(), url, ACCEPT)).await?;
+            let reply = self.sender.open(&Request::collection(self.action.clone(), url, ACCEPT, LIST_LIMIT)).await?;
             if !reply.headers().get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(MEDIA_TYPE.as_bytes())) {
-                return read(reply).await;
+                return read(reply, LIST_LIMIT).await;
             }
             in_time(Reply::open(reply.into_body())).await?
         };
@@ -61,7 +71,7 @@ impl Pager {
 }
 
 async fn in_time<T>(reading: impl Future<Output = io::Result<T>>) -> Result<T, ApiError> {
-    within(READ_LIMIT, async { reading.await.map_err(ApiError::unreadable) }).await
+    within(LIST_LIMIT, async { reading.await.map_err(ApiError::unreadable) }).await
 }
 
 struct Reply {

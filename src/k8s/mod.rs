@@ -6,7 +6,6 @@ mod error;
 mod events;
 #[cfg(test)]
 mod fixtures;
-mod in_flight;
 mod kinds;
 pub mod leases;
 mod list;
@@ -21,6 +20,5 @@ mod watch;
 
 pub use client::Client;
 pub use error::ApiError;
-pub use in_flight::InFlight;
 pub use port::{ApiServer, Freshness, Warning, Watch, WatchEvent, Write};
 pub use rate::Rate;

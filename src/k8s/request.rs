@@ -16,14 +16,13 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::trace;
 
-use super::{error::ApiError, in_flight::InFlight, patch::Patch, protobuf, rate::Rate};
+use super::{connect::Bulk, error::ApiError, patch::Patch, protobuf, rate::Rate};
 
 pub const JSON: &str = "application/json";
-/// The API server gives up on a write after 34 s and on a read after 60 s. Only its reply says why, so we outwait it.
-const WRITE_LIMIT: Duration = Duration::from_secs(34 + 5);
-pub const READ_LIMIT: Duration = Duration::from_secs(60 + 5);
-/// How often a request is sent while the answer is 429. The caller's backoff takes over from there.
-const MAX_SENDS: u32 = 5;
+/// The API server gives up after 60 s. Only its reply says why, so we outwait it.
+const REQUEST_LIMIT: Duration = Duration::from_secs(60 + 5);
+/// How often a request is sent again on a `Retry-After`, as in client-go. The caller's backoff takes over from there.
+const MAX_RETRIES: u32 = 10;
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
 
 pub struct Request {
@@ -33,11 +32,19 @@ pub struct Request {
     url: String,
     accept: &'static str,
     body: Option<(&'static str, Bytes)>,
+    /// For the reply to begin, and again for it to end.
+    limit: Duration,
+    is_bulk: bool,
 }
 
 impl Request {
-    pub fn read(action: String, url: String, accept: &'static str) -> Self {
-        Self { action, method: Method::GET, url, accept, body: None }
+    /// A list or a watch.
+    pub fn collection(action: String, url: String, accept: &'static str, limit: Duration) -> Self {
+        Self { action, method: Method::GET, url, accept, body: None, limit, is_bulk: false }
+    }
+
+    fn object(action: String, url: String) -> Self {
+        Self { is_bulk: true, ..Self::collection(action, url, JSON, REQUEST_LIMIT) }
     }
 
     /// `None` if nothing can have that name.
@@ -47,7 +54,8 @@ impl Request {
 
     /// A consistent list that stops at its first object.
     pub fn list_one<K: Resource<DynamicType = ()>>() -> Option<Self> {
-        Some(Self::read(format!("list {}", K::plural(&())), format!("{}?limit=1", collection::<K>(None)?), JSON))
+        let url = format!("{}?limit=1", collection::<K>(None)?);
+        Some(Self::collection(format!("list {}", K::plural(&())), url, JSON, REQUEST_LIMIT))
     }
 
     pub fn patch<K: Resource<DynamicType = ()>>(namespace: Option<&str>, name: &str, patch: Patch) -> Option<Self> {
@@ -58,7 +66,7 @@ impl Request {
     pub fn create<K: Resource<DynamicType = ()>>(namespace: &str, object: &Value) -> Option<Self> {
         let action = format!("create {} in {namespace:?}", K::plural(&()));
         let body = Some((JSON, object.to_string().into()));
-        Some(Self { method: Method::POST, body, ..Self::read(action, collection::<K>(Some(namespace))?, JSON) })
+        Some(Self { method: Method::POST, body, ..Self::object(action, collection::<K>(Some(namespace))?) })
     }
 
     fn about<K: Resource<DynamicType = ()>>(
@@ -70,7 +78,7 @@ impl Request {
         let get = kube::core::Request::new(collection::<K>(namespace)?).get(name, &GetParams::default()).ok()?;
         let name = namespace.map_or_else(|| name.to_owned(), |namespace| format!("{namespace}/{name}"));
         let action = format!("{verb} {}{subresource} {name:?}", K::plural(&()));
-        Some(Self::read(action, format!("{}{subresource}", get.uri().path()), JSON))
+        Some(Self::object(action, format!("{}{subresource}", get.uri().path())))
     }
 }
 
@@ -85,13 +93,12 @@ fn collection<K: Resource<DynamicType = ()>>(namespace: Option<&str>) -> Option<
 pub struct Sender {
     client: kube::Client,
     rate: Option<Arc<Mutex<Rate>>>,
-    pub in_flight: InFlight,
 }
 
 impl Sender {
     pub fn new(client: kube::Client, rate: Option<Rate>) -> Self {
         let rate = rate.map(|rate| Arc::new(Mutex::new(rate)));
-        Self { client, rate, in_flight: InFlight::default() }
+        Self { client, rate }
     }
 
     /// The same connections under other limits.
@@ -102,10 +109,8 @@ impl Sender {
     /// The object in the reply, or `None` if there is no such object.
     pub async fn fetch<T: DeserializeOwned>(&self, request: Option<Request>) -> Result<Option<T>, ApiError> {
         let Some(request) = request else { return Ok(None) };
-        // Held while a 429 is waited out, so that an overloaded API server slows all our requests.
-        let _permit = self.in_flight.enter().await;
         let object = async {
-            let body = read(self.open(&request).await?).await?;
+            let body = read(self.open(&request).await?, request.limit).await?;
             // serde's own text may quote the body, which may be a Secret.
             serde_json::from_slice(&body).map_err(|_| ApiError::unreadable("it is not the object in JSON"))
         };
@@ -117,24 +122,19 @@ impl Sender {
 
     /// A successful reply, with its body unread.
     pub async fn open(&self, request: &Request) -> Result<Response<Body>, ApiError> {
-        let limit = if request.method == Method::GET { READ_LIMIT } else { WRITE_LIMIT };
-        let mut sends = 0;
+        let mut retries = 0;
         loop {
             self.keep_pace().await;
-            let reply = within(limit, self.send(request)).await?;
+            let reply = within(request.limit, self.send(request)).await?;
             let code = reply.status();
             trace!(request = request.action, status = code.as_u16(), "The API server answered");
             if code.is_success() {
                 return Ok(reply);
             }
-            let seconds = reply.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-            let error = refusal(code, &read(reply).await.unwrap_or_default());
-            let Some(seconds) = seconds.filter(|_| code == StatusCode::TOO_MANY_REQUESTS) else { return Err(error) };
-            sleep(Duration::from_secs(seconds).min(MAX_RETRY_AFTER)).await;
-            sends += 1;
-            if sends == MAX_SENDS {
-                return Err(error);
-            }
+            let wait = retry_after(&reply).filter(|_| retries < MAX_RETRIES);
+            let error = refusal(code, &read(reply, REQUEST_LIMIT).await.unwrap_or_default());
+            sleep(wait.ok_or(error)?).await;
+            retries += 1;
         }
     }
 
@@ -147,7 +147,11 @@ impl Sender {
     }
 
     async fn send(&self, request: &Request) -> Result<Response<Body>, ApiError> {
-        let head = http::Request::builder().method(&request.method).uri(&request.url).header(ACCEPT, request.accept);
+        let mut head =
+            http::Request::builder().method(&request.method).uri(&request.url).header(ACCEPT, request.accept);
+        if request.is_bulk {
+            head = head.extension(Bulk);
+        }
         let request = match &request.body {
             Some((media_type, body)) => head.header(CONTENT_TYPE, *media_type).body(body.clone().into()),
             None => head.body(Body::empty()),
@@ -156,13 +160,20 @@ impl Sender {
     }
 }
 
-pub async fn read(reply: Response<Body>) -> Result<Bytes, ApiError> {
-    within(READ_LIMIT, async { reply.into_body().collect_bytes().await.map_err(ApiError::connection) }).await
+pub async fn read(reply: Response<Body>, limit: Duration) -> Result<Bytes, ApiError> {
+    within(limit, async { reply.into_body().collect_bytes().await.map_err(ApiError::connection) }).await
 }
 
 /// A connection can go silent without closing, so nothing is awaited without a limit.
 pub async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
     timeout(limit, work).await.unwrap_or_else(|_| Err(ApiError::no_answer(limit)))
+}
+
+/// The wait that an overloaded or starting server asks for.
+fn retry_after(reply: &Response<Body>) -> Option<Duration> {
+    let is_passing = reply.status() == StatusCode::TOO_MANY_REQUESTS || reply.status().is_server_error();
+    let seconds = reply.headers().get(RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
+    is_passing.then(|| Duration::from_secs(seconds).min(MAX_RETRY_AFTER))
 }
 
 /// The API server refuses in the format that was asked for, but its filters and proxies may use plain text.

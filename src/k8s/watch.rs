@@ -1,49 +1,41 @@
-//! kube's `watcher` on our slim types, with what it lacks: backoff, a new list where it would retry for ever, and word
-//! of how each watch request fares.
+//! kube's `watcher` on our slim types, with what it lacks: backoff, a new list where it would retry for ever or miss
+//! changes, and word of how each watch request fares.
 
-use std::{mem, sync::Arc, time::Duration};
+mod requests;
 
-use bytes::Bytes;
+use std::{mem, time::Duration};
+
 use futures::{
-    StreamExt, TryStreamExt,
+    FutureExt, StreamExt,
     channel::mpsc::{self, UnboundedReceiver, UnboundedSender},
+    future::{BoxFuture, OptionFuture},
     stream::{self, BoxStream},
 };
-use http::{Response, StatusCode};
-use http_body_util::{BodyExt, StreamBody};
-use hyper::body::Frame;
+use http::StatusCode;
 use kube::{
     Api,
-    client::Body,
     runtime::watcher::{self, Config, Event, watcher},
 };
-use tokio::{
-    sync::Mutex,
-    time::{Instant, sleep},
-};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
     error::ApiError,
     kinds::{Kind, Slim},
-    list::Pager,
+    list::current_version,
     port::{Freshness, Watch, WatchEvent},
-    request::{JSON, Request, Sender, within},
+    request::Sender,
 };
+use requests::{End, WATCH_SECONDS};
 
-/// The API server is asked to end each watch after this time, so a longer silence means that it cannot be heard. No TCP
-/// keepalive would tell that where a proxy answers for the other end.
-const WATCH_SECONDS: u32 = 25;
-/// Both run out before the watcher's own 30 s, after which it would try again without a word.
-const SILENCE_LIMIT: Duration = Duration::from_secs(29);
-const ACCEPT_LIMIT: Duration = Duration::from_secs(20);
-/// A watch that ends sooner has failed, as in client-go.
-const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 /// After this many watches that neither brought a change nor ended well, being accepted is no longer a success.
 const TRUSTED_WATCHES: u32 = 3;
 /// Bounds the API server's memory and etcd's replies in a consistent list.
 const PAGE_SIZE: u32 = 2500;
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const MAX_PAUSE: Duration = Duration::from_secs(5);
+/// Where lists stand in for watches, the gap between two is this many times as long as the last one took.
+const LIST_GAP_FACTOR: u32 = 10;
+const MAX_LIST_GAP: Duration = Duration::from_secs(15);
 
 pub fn watch<K: Kind, T: 'static>(
     sender: &Sender,
@@ -61,6 +53,10 @@ pub fn watch<K: Kind, T: 'static>(
         unproven: 0,
         pause: FIRST_PAUSE,
         wait: None,
+        doubt: Doubt::None,
+        check: None,
+        list_began: Instant::now(),
+        next_list: Instant::now(),
     };
     let events = stream::unfold((Box::new(supervisor), convert), async |(mut supervisor, convert)| {
         let event = supervisor.next(|object| convert(object.model)).await;
@@ -73,9 +69,26 @@ pub fn watch<K: Kind, T: 'static>(
 #[allow(clippy::large_enum_variant, reason = "the large one is the usual one")]
 enum Report<K: Kind> {
     Watcher(watcher::Result<Event<Slim<K>>>),
+    /// A watch from this version is about to be requested.
+    Asked {
+        version: u64,
+    },
     Accepted,
-    Ended(Result<(), ApiError>),
+    Ended(End),
     Succeeded,
+}
+
+/// Why resuming may not be enough.
+///
+/// Once etcd has been restored from a backup, the API server accepts a watch from a version that it does not have yet,
+/// and stays silent. No event ever undoes what the restore took back.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Doubt {
+    None,
+    /// A watch ended early. List again if the server's version is behind ours.
+    Interrupted,
+    /// List again. A restored server may already have passed our version, or a proxy may refuse all watches.
+    Failed,
 }
 
 struct Supervisor<K: Kind> {
@@ -92,6 +105,12 @@ struct Supervisor<K: Kind> {
     /// What the next failure will cost, and what the last one has yet to.
     pause: Duration,
     wait: Option<Duration>,
+    doubt: Doubt,
+    /// Tells whether the server is behind our version. Until that shows that lists work, we go on resuming.
+    check: Option<BoxFuture<'static, bool>>,
+    list_began: Instant,
+    /// No doubt leads to a list before then.
+    next_list: Instant,
 }
 
 impl<K: Kind> Supervisor<K> {
@@ -100,6 +119,10 @@ impl<K: Kind> Supervisor<K> {
             let event = match self.receive().await {
                 Report::Watcher(Ok(event)) => event,
                 Report::Watcher(Err(error)) => return self.watcher_failed(error),
+                Report::Asked { version } => {
+                    self.check_any_doubt(version);
+                    continue;
+                }
                 Report::Accepted => {
                     (self.is_open, self.unproven) = (true, self.unproven.saturating_add(1));
                     if self.unproven > TRUSTED_WATCHES {
@@ -108,17 +131,26 @@ impl<K: Kind> Supervisor<K> {
                     return WatchEvent::Succeeded;
                 }
                 Report::Ended(_) if !self.is_open => continue,
-                Report::Ended(Err(error)) => return self.failed(error.during(&action::<K>("watch"))),
-                Report::Ended(Ok(())) => {
+                Report::Ended(End::Failed(error)) => return self.failed(error.during(&action::<K>("watch"))),
+                Report::Ended(End::Early) => {
+                    self.doubt = self.doubt.max(Doubt::Interrupted);
+                    self.prove();
+                    continue;
+                }
+                Report::Ended(End::OnTime) => {
                     self.prove();
                     continue;
                 }
                 Report::Succeeded => return WatchEvent::Succeeded,
             };
             match event {
-                Event::InitDone => _ = self.report.unbounded_send(Report::Succeeded),
+                Event::Init => (self.doubt, self.check, self.list_began) = (Doubt::None, None, Instant::now()),
+                Event::InitDone => {
+                    self.next_list = Instant::now() + (self.list_began.elapsed() * LIST_GAP_FACTOR).min(MAX_LIST_GAP);
+                    _ = self.report.unbounded_send(Report::Succeeded);
+                }
                 Event::Apply(_) | Event::Delete(_) => self.prove(),
-                Event::Init | Event::InitApply(_) => {}
+                Event::InitApply(_) => {}
             }
             return WatchEvent::Changed(match event {
                 Event::Init => Event::Init,
@@ -134,21 +166,45 @@ impl<K: Kind> Supervisor<K> {
         if let Some(wait) = self.wait.take() {
             sleep(wait).await;
         }
-        let watcher = self.watcher.get_or_insert_with(|| {
-            let config = match mem::replace(&mut self.freshness, Freshness::Consistent) {
-                // kube asks the API server's cache only for a list without a limit.
-                Freshness::Cached => Config { page_size: None, ..Config::default().any_semantic() },
-                Freshness::Consistent => Config::default().page_size(PAGE_SIZE),
-            };
-            watcher(Api::all(client(&self.sender, self.report.clone())), config.timeout(WATCH_SECONDS)).boxed()
-        });
         loop {
+            let watcher = self.watcher.get_or_insert_with(|| {
+                let config = match mem::replace(&mut self.freshness, Freshness::Consistent) {
+                    // kube asks the API server's cache only for a list without a limit.
+                    Freshness::Cached => Config { page_size: None, ..Config::default().any_semantic() },
+                    Freshness::Consistent => Config::default().page_size(PAGE_SIZE),
+                };
+                let api = Api::all(requests::client(&self.sender, self.report.clone()));
+                watcher(api, config.timeout(WATCH_SECONDS)).boxed()
+            });
             tokio::select! {
                 biased;
                 Some(report) = self.reports.next() => return report,
+                Some(is_behind) = OptionFuture::from(self.check.as_mut()) => {
+                    if is_behind || self.doubt == Doubt::Failed {
+                        self.watcher = None;
+                    }
+                    (self.doubt, self.check) = (Doubt::None, None);
+                }
                 Some(step) = watcher.next() => drop(self.report.unbounded_send(Report::Watcher(step))),
             }
         }
+    }
+
+    fn check_any_doubt(&mut self, ours: u64) {
+        if self.doubt == Doubt::None || self.check.is_some() {
+            return;
+        }
+        let (sender, not_before) = (self.sender.with_rate(None), self.next_list);
+        let check = async move {
+            sleep_until(not_before).await;
+            loop {
+                match current_version::<K>(&sender).await {
+                    Ok(theirs) => return theirs < ours,
+                    Err(_) => sleep(MAX_PAUSE).await,
+                }
+            }
+        };
+        self.check = Some(check.boxed());
     }
 
     /// The watch works.
@@ -182,6 +238,9 @@ impl<K: Kind> Supervisor<K> {
     }
 
     fn failed<T>(&mut self, error: ApiError) -> WatchEvent<T> {
+        // A list would only add to the load of a server that asks for less.
+        let is_overloaded = error.code() == Some(StatusCode::TOO_MANY_REQUESTS);
+        self.doubt = self.doubt.max(if is_overloaded { Doubt::Interrupted } else { Doubt::Failed });
         self.is_open = false;
         self.wait = Some(self.pause.mul_f64(0.5 + fastrand::f64() / 2.0));
         self.pause = (self.pause * 2).min(MAX_PAUSE);
@@ -191,42 +250,6 @@ impl<K: Kind> Supervisor<K> {
 
 fn action<K: Kind>(verb: &str) -> String {
     format!("{verb} {}", K::URL_PATH_SEGMENT)
-}
-
-/// The client of one watcher: a tower service that pages its lists and reports on its watches.
-fn client<K: Kind>(sender: &Sender, report: UnboundedSender<Report<K>>) -> kube::Client {
-    let pager = Arc::new(Mutex::new(Pager::new(sender.clone(), action::<K>("list"), K::SCHEMA)));
-    // As in client-go, a watch does not count against the rate.
-    let sender = sender.with_rate(None);
-    let service = tower::service_fn(move |request: http::Request<Body>| {
-        let (pager, sender, report) = (pager.clone(), sender.clone(), report.clone());
-        let (url, is_list) = (request.uri().to_string(), request.extensions().get() == Some(&"list"));
-        async move {
-            if is_list {
-                return Ok(Response::new(Body::from(pager.lock().await.page(url).await?).boxed_unsync()));
-            }
-            let reply = within(ACCEPT_LIMIT, sender.open(&Request::read(action::<K>("watch"), url, JSON))).await?;
-            _ = report.unbounded_send(Report::Accepted);
-            let frames = observe(reply.into_body(), report).map(|chunk| Ok(Frame::data(chunk)));
-            Ok::<_, ApiError>(Response::new(StreamBody::new(frames).boxed_unsync()))
-        }
-    });
-    kube::Client::new(service, "")
-}
-
-/// The body of a watch. However that ends, the watcher sees a plain end and resumes.
-fn observe<K: Kind>(body: Body, report: UnboundedSender<Report<K>>) -> BoxStream<'static, Bytes> {
-    let start = (body.into_data_stream().map_err(ApiError::connection), report, Instant::now());
-    let chunks = stream::unfold(start, async |(mut chunks, report, since)| {
-        let end = match within(SILENCE_LIMIT, chunks.try_next()).await {
-            Ok(Some(chunk)) => return Some((chunk, (chunks, report, since))),
-            Ok(None) if since.elapsed() < SHORTEST_WATCH => Err(ApiError::other("the watch ended at once")),
-            end => end.map(drop),
-        };
-        _ = report.unbounded_send(Report::Ended(end));
-        None
-    });
-    chunks.fuse().boxed()
 }
 
 #[cfg(test)]

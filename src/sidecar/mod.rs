@@ -3,11 +3,11 @@
 mod driver;
 pub mod replica;
 
-use std::{io::Write, process::ExitCode, rc::Rc, time::Duration};
+use std::{io::Write, process::ExitCode, rc::Rc};
 
 use anyhow::Context as _;
 use tokio::{
-    runtime::{Builder, Runtime},
+    runtime::Builder,
     signal::unix::{SignalKind, signal},
 };
 use tokio_util::sync::CancellationToken;
@@ -17,12 +17,10 @@ use crate::{
     config::{self, ApiRate, Config, Exit},
     controller::Context,
     csi, election,
-    k8s::{Client, InFlight, Rate, connect, leases::KubeLeases},
+    k8s::{Client, Rate, connect, leases::KubeLeases},
     model::Driver,
     telemetry::{self, Health, Metrics, Server},
 };
-
-const GATHERING_TIME: Duration = Duration::from_millis(8);
 
 /// Runs the sidecar with the process's arguments, until SIGTERM or SIGINT.
 pub fn run() -> ExitCode {
@@ -37,10 +35,11 @@ pub fn run() -> ExitCode {
             return ExitCode::SUCCESS;
         }
     };
-    telemetry::init(config.log);
-    let in_flight = InFlight::default();
-    let result = runtime(in_flight.clone()).map(|runtime| {
-        let result = runtime.block_on(serve(config, in_flight));
+    let metrics = Metrics::new();
+    let _flush = telemetry::init(config.log, metrics.dropped_log_lines());
+    // One thread does, as nearly all time goes to waiting.
+    let result = Builder::new_current_thread().enable_all().build().map(|runtime| {
+        let result = runtime.block_on(serve(config, metrics));
         // A name lookup or credential plugin that hangs must not delay the exit.
         runtime.shutdown_background();
         result
@@ -54,29 +53,16 @@ pub fn run() -> ExitCode {
     }
 }
 
-/// One thread does, as nearly all time goes to waiting. Most of the rest goes to waking up, so while many requests wait
-/// for the API server anyway, the thread lets a few replies gather before it looks for them.
-fn runtime(in_flight: InFlight) -> std::io::Result<Runtime> {
-    let gather = move || {
-        if in_flight.is_crowded() {
-            std::thread::sleep(GATHERING_TIME);
-        }
-    };
-    Builder::new_current_thread().enable_all().on_thread_park(gather).build()
-}
-
-async fn serve(config: Config, in_flight: InFlight) -> anyhow::Result<()> {
+async fn serve(config: Config, metrics: Metrics) -> anyhow::Result<()> {
     let shutdown = shutdown_signal().context("cannot listen for signals")?;
-    let credentials = connect::load(config.kubeconfig.as_deref()).await?;
+    let client = connect::client(connect::load(config.kubeconfig.as_deref()).await?)?;
     let rate = match config.api_rate {
         ApiRate::Limited { qps, burst } => Some(Rate::new(qps, burst)),
         ApiRate::NotGiven | ApiRate::Unlimited => None,
     };
-    // Leases get connections of their own and no rate limit, so that they never wait behind other traffic.
-    let leases = config.leader_election.as_ref().map(|_| connect::client(credentials.clone())).transpose()?;
-    let api = Client::new(connect::client(credentials)?, rate, in_flight);
+    let api = Client::new(client.clone(), rate);
 
-    let (metrics, health) = (Metrics::new(), Health::default());
+    let health = Health::default();
     if let Some(http) = &config.http {
         tokio::spawn(Server::bind(http).await?.serve(metrics.clone(), health.clone()));
     }
@@ -84,14 +70,15 @@ async fn serve(config: Config, in_flight: InFlight) -> anyhow::Result<()> {
     config.warnings.iter().for_each(|warning| warn!("{warning}"));
 
     let context = Context { config, api: Rc::new(api), clock: Rc::new(jiff::Timestamp::now), metrics, health };
-    replica::run(&context, &Pod { context: &context, leases }, &shutdown).await;
+    replica::run(&context, &Pod { context: &context, client }, &shutdown).await;
     info!("Stopped");
     Ok(())
 }
 
 struct Pod<'a> {
     context: &'a Context<Client>,
-    leases: Option<kube::Client>,
+    /// Without the rate limit, so that the Lease never waits behind other requests.
+    client: kube::Client,
 }
 
 impl replica::Environment for Pod<'_> {
@@ -103,7 +90,7 @@ impl replica::Environment for Pod<'_> {
     }
 
     fn leases(&self, settings: &election::Settings) -> Option<KubeLeases> {
-        Some(KubeLeases::new(self.leases.clone()?, &settings.namespace, &settings.lease_name))
+        Some(KubeLeases::new(self.client.clone(), &settings.namespace, &settings.lease_name))
     }
 
     fn host_name(&self) -> String {

@@ -1,12 +1,16 @@
 //! Log lines on standard error, in the two formats of Kubernetes' components.
 
+mod output;
+
 use std::{
     error::Error,
     fmt::{self, Write as _},
-    io::{self, Write as _},
+    io,
+    sync::atomic::{AtomicU64, Ordering},
 };
 
 use jiff::Timestamp;
+use prometheus::IntCounter;
 use serde_json::Value;
 use tracing::{
     Event, Level, Metadata, Subscriber,
@@ -18,6 +22,8 @@ use tracing_subscriber::{
     Layer, Registry,
     layer::{Context, SubscriberExt},
 };
+
+use output::{Flush, Output};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LogSettings {
@@ -35,29 +41,33 @@ pub enum LogFormat {
 const DEBUG_VERBOSITY: u32 = 2;
 const TRACE_VERBOSITY: u32 = 5;
 
-/// Sends this crate's events to standard error. Only the first call has an effect.
-pub fn init(settings: LogSettings) {
-    // A log that cannot be written is no reason to stop attaching volumes.
-    let write = |line: &str| drop(io::stderr().write_all(line.as_bytes()));
-    tracing::subscriber::set_global_default(subscriber(settings, write)).ok();
+/// Sends this crate's events to standard error, and counts those that have to be dropped. Only the first call has an
+/// effect.
+pub fn init(settings: LogSettings, dropped: IntCounter) -> Flush {
+    let (output, flush) = Output::start(io::stderr(), dropped);
+    tracing::subscriber::set_global_default(subscriber(settings, move |line| output.write(line))).ok();
+    flush
 }
 
-fn subscriber(settings: LogSettings, write: impl Fn(&str) + Send + Sync + 'static) -> impl Subscriber {
+/// `write` says whether it took the line.
+fn subscriber(settings: LogSettings, write: impl Fn(&str) -> bool + Send + Sync + 'static) -> impl Subscriber {
     let level = match settings.verbosity {
         ..DEBUG_VERBOSITY => Level::INFO,
         DEBUG_VERBOSITY..TRACE_VERBOSITY => Level::DEBUG,
         TRACE_VERBOSITY.. => Level::TRACE,
     };
-    Registry::default().with(Lines { level, format: settings.format, write })
+    Registry::default().with(Lines { level, format: settings.format, write, dropped: AtomicU64::new(0) })
 }
 
 struct Lines<W> {
     level: Level,
     format: LogFormat,
     write: W,
+    /// The lines dropped since the last one that was taken.
+    dropped: AtomicU64,
 }
 
-impl<W: Fn(&str) + 'static> Layer<Registry> for Lines<W> {
+impl<W: Fn(&str) -> bool + 'static> Layer<Registry> for Lines<W> {
     fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, Registry>) -> bool {
         // Libraries log whole requests and replies, which may hold secrets.
         let ours = metadata.target().split("::").next() == Some(env!("CARGO_CRATE_NAME"));
@@ -92,11 +102,18 @@ impl<W: Fn(&str) + 'static> Layer<Registry> for Lines<W> {
             }
         }
         event.record(&mut fields);
+        let dropped = self.dropped.swap(0, Ordering::Relaxed);
+        if dropped > 0 {
+            fields.set("dropped_lines", dropped.into());
+        }
         let line = Line { time: Timestamp::now(), metadata: event.metadata(), fields };
-        (self.write)(&one_line(&match self.format {
+        let text = match self.format {
             LogFormat::Text => line.text(),
             LogFormat::Json => line.json(),
-        }));
+        };
+        if !(self.write)(&one_line(&text)) {
+            self.dropped.fetch_add(dropped + 1, Ordering::Relaxed);
+        }
     }
 }
 

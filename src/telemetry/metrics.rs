@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use prometheus::{
-    HistogramOpts, HistogramVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder, proto::MetricFamily,
+    HistogramOpts, HistogramVec, IntCounter, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder, proto::MetricFamily,
 };
 
 use super::{
@@ -30,6 +30,7 @@ struct Families {
     driver_connected: IntGauge,
     driver_name: IntGaugeVec,
     blind: IntGaugeVec,
+    dropped_log_lines: IntCounter,
     status: StatusMetrics,
 }
 
@@ -65,6 +66,10 @@ impl Metrics {
                 "driver_name",
             ),
             blind: gauges("csi_attacher_blind", "1 while all lists and watches of the resource fail.", "resource"),
+            dropped_log_lines: register(
+                &registry,
+                IntCounter::new("csi_attacher_dropped_log_lines_total", "Log lines that nobody read in time."),
+            ),
             status: StatusMetrics::new(&registry),
             registry,
             migratable_registry,
@@ -86,6 +91,10 @@ impl Metrics {
 
     pub fn volume_queue(&self) -> QueueMetrics {
         self.0.volume_queue.clone()
+    }
+
+    pub fn dropped_log_lines(&self) -> IntCounter {
+        self.0.dropped_log_lines.clone()
     }
 
     pub fn set_leader(&self, leading: bool) {

@@ -3,6 +3,7 @@
 mod admission;
 mod backoff;
 mod client;
+mod connections;
 mod crashes;
 mod credentials;
 mod deploy;

@@ -1,8 +1,10 @@
 //! Starting, stopping, and living through the loss of the driver or the API server.
 
+use std::{process::Command, time::Duration};
+
 use anyhow::Result;
 use serde_json::json;
-use testbed::{Answer, Capability, Cluster, Gate, Options, Scene, Signal, stays, until};
+use testbed::{Answer, Capability, Cluster, Gate, Options, Rights, Scene, Serving, Signal, stays, until};
 
 use crate::support::*;
 use crate::{binary, scene};
@@ -158,4 +160,69 @@ async fn an_outage_of_the_api_server_is_waited_out() -> Result<()> {
     assert_eq!(publishes(&scene, "v"), ["id-n"]);
     catch_up(&scene).await?;
     attachment.remove().await
+}
+
+#[tokio::test]
+async fn a_restore_of_etcd_needs_no_restart() -> Result<()> {
+    let scene = Scene::new(Cluster::start(Options::default()).await?, binary())?;
+    let node = scene.node("n").await?;
+    let undone = scene.volume("undone", "n").await?;
+    let backup = scene.cluster.back_up()?;
+    let _attacher = scene.start(&[QUICK_RETRY, "--leader-election", "--leader-election-retry-period=250ms"])?;
+    // The restored cluster is not to reach these versions during the test.
+    for count in 0..500 {
+        node.patch(json!({ "metadata": { "labels": { "count": count.to_string() } } })).await?;
+    }
+    undone.attached().await?;
+    catch_up(&scene).await?;
+
+    scene.cluster.restore(&backup).await?;
+    undone.attached().await?;
+    catch_up(&scene).await?;
+    undone.remove().await
+}
+
+#[tokio::test]
+async fn a_driver_that_retires_its_connections_loses_no_call() -> Result<()> {
+    let scene = scene().await?;
+    let age = Duration::from_millis(100);
+    scene.driver.start_with(Serving { max_connection_age: Some(age), ..Serving::default() })?;
+    let call = Gate::new();
+    scene.driver.on_publish(once(Answer::ok().held(&call)));
+    let slow = one_volume(&scene).await?;
+    let _attacher = scene.start(&[NO_RETRY, NO_TIMEOUT])?;
+    call.reached().await?;
+
+    for index in 0..10 {
+        tokio::time::sleep(age).await;
+        scene.volume(&format!("next-{index}"), "n").await?.attached().await?;
+    }
+    call.open();
+    slow.attached().await?;
+    assert_eq!((scene.driver.publishes().len(), scene.driver.probes()), (11, 1));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_driver_may_compress_its_replies() -> Result<()> {
+    let scene = scene().await?;
+    scene.driver.start_with(Serving { compresses: true, ..Serving::default() })?;
+    let _attacher = scene.start(&[])?;
+    one_volume(&scene).await?.attached().await.map(drop)
+}
+
+#[tokio::test]
+async fn a_full_log_pipe_stops_neither_attaches_nor_sigterm() -> Result<()> {
+    const INTO_A_FULL_PIPE: &str =
+        r#"mkfifo "$0"; exec 3<>"$0"; dd if=/dev/zero of="$0" oflag=nonblock; exec "$@" >&3 2>&3"#;
+    let scene = scene().await?;
+    let (cluster, mut command) = (&scene.cluster, Command::new("sh"));
+    command.args(["-c", INTO_A_FULL_PIPE]).arg(cluster.sandbox().path("pipe")).arg(binary());
+    command.arg("--kubeconfig").arg(cluster.kubeconfig(json!({ "token": cluster.token(Rights::Base) }))?);
+    let attacher = cluster.sandbox().spawn("attacher", command.arg("--csi-address").arg(scene.driver.socket()))?;
+
+    one_volume(&scene).await?.attached().await?;
+    attacher.signal(Signal::TERM)?;
+    assert_eq!(attacher.exited().await?.code(), Some(0));
+    Ok(())
 }

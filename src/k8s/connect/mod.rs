@@ -3,7 +3,9 @@
 //! kube supplies the types. The rest follows client-go where kube does not: how proxies are chosen, which servers are
 //! trusted, which credential wins, and that each kind of credential is renewed.
 
+mod connection;
 mod credentials;
+mod dial;
 mod exec;
 mod fields;
 mod file;
@@ -14,7 +16,10 @@ mod proxy;
 mod tls;
 mod transport;
 
-use std::path::Path;
+use std::{
+    path::Path,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
 
 use anyhow::Context;
 use http::{HeaderValue, header::USER_AGENT};
@@ -23,6 +28,7 @@ use tower::ServiceBuilder;
 
 pub use file::read;
 pub use kubeconfig::select;
+pub use pool::Bulk;
 use transport::Transport;
 
 /// Reads the given kubeconfig, or else the pod's service account. `$KUBECONFIG` plays no part.
@@ -35,7 +41,8 @@ pub async fn load(kubeconfig: Option<&Path>) -> anyhow::Result<Config> {
         .with_context(|| format!("kubeconfig {path:?}"))
 }
 
-/// A client with a connection pool of its own. It never retries, and limits only the time to connect.
+/// A client with a connection pool of its own. It resends only what the server cannot have acted on, and limits
+/// only the time to connect.
 pub fn client(mut config: Config) -> anyhow::Result<Client> {
     const AGENT: &str = concat!("csi-attacher/", env!("CARGO_PKG_VERSION"));
     config.headers.push((USER_AGENT, HeaderValue::from_static(AGENT)));
@@ -43,4 +50,9 @@ pub fn client(mut config: Config) -> anyhow::Result<Client> {
     let layers = ServiceBuilder::new().layer(config.base_uri_layer()).layer(config.extra_headers_layer()?);
     let transport = Transport::new(config)?;
     Ok(Client::new(layers.service_fn(move |request| transport.clone().send(request)), namespace))
+}
+
+/// Locks state that each holder leaves whole, so that a panic elsewhere is no reason to refuse it.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,104 +1,139 @@
-//! Pooled HTTP/1.1 connections to the API server: TCP, a proxy if there is one, then TLS.
+//! Spreads requests over as few connections as the server allows.
+//!
+//! With HTTP/2, watches, writes and the Lease share the oldest connection. So all of them go on while no new one can be
+//! made. hyper's own pool would queue whatever exceeds the server's limit of streams, the Lease included, behind slow
+//! writes. This one opens another connection, as client-go does.
 
-use std::time::Duration;
-
-use anyhow::{Context, bail};
-use base64::Engine;
-use futures::FutureExt;
-use http::{HeaderValue, Uri};
-use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream};
-use hyper_util::{
-    client::legacy::{
-        Client,
-        connect::{
-            HttpConnector,
-            proxy::{SocksV5, Tunnel},
-        },
-    },
-    rt::{TokioExecutor, TokioIo, TokioTimer},
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
 };
-use kube::{Config, client::Body};
-use percent_encoding::percent_decode_str;
-use rustls::ClientConfig;
-use tokio::net::TcpStream;
-use tower::{BoxError, ServiceExt, service_fn, util::BoxCloneSyncService};
 
-use super::{credentials::Identity, tls};
+use bytes::Bytes;
+use http::{Request, Response, Uri};
+use http_body_util::{BodyExt, Full, combinators::BoxBody};
+use tokio::time::{Instant, timeout};
+use tower::{BoxError, ServiceExt};
 
-/// Covers the proxy's and TLS's handshakes too.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// An idle connection may have gone silent, which only its next request shows. This also frees the buffers of a burst.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(8);
-/// A peer that is gone is noticed after this silence and `KEEPALIVE_PROBES` unanswered probes.
-const KEEPALIVE_AFTER: Duration = Duration::from_secs(15);
-const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
-const KEEPALIVE_PROBES: u32 = 3;
-/// A watch would keep the 400 KiB that hyper's buffer grows to otherwise. This also bounds the headers of a reply.
-const BUFFER_BYTES: usize = 64 << 10;
+use super::{
+    connection::Connection,
+    dial::{Dialer, Socket},
+    lock,
+};
+use crate::resend::is_unprocessed;
 
-type Dialer<Stream> = BoxCloneSyncService<Uri, Stream, BoxError>;
-/// Encrypted if it leads to an `https://` proxy.
-type Route = MaybeHttpsStream<TokioIo<TcpStream>>;
-pub type Pool = Client<Dialer<MaybeHttpsStream<Route>>, Body>;
+/// The streams of each connection that [`Bulk`] requests leave to the Lease, lists and watches.
+const RESERVED_STREAMS: usize = 16;
+/// How long a request waits to share a connection that is being made, before it dials for itself.
+const SHARED_DIAL_WAIT: Duration = Duration::from_secs(1);
+/// Without pings, an idle connection may have gone silent, which only its next request shows.
+const HTTP1_IDLE_TIMEOUT: Duration = Duration::from_secs(8);
+const HTTP2_IDLE_TIMEOUT: Duration = Duration::from_secs(90);
+const MAX_RESENDS: u32 = 5;
 
-pub fn open(config: &Config, identity: Option<&Identity>) -> anyhow::Result<Pool> {
-    let tls = tls::client_config(config, identity)?;
-    let route = route(config.proxy_url.as_ref(), &tls)?;
-    let mut https = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
-    if let Some(name) = &config.tls_server_name {
-        let name = name.clone().try_into().context("tls-server-name")?;
-        https = https.with_server_name_resolver(FixedServerNameResolver::new(name));
-    }
-    let https = https.enable_http1().wrap_connector(route);
-    let dialer = service_fn(move |server| {
-        tokio::time::timeout(CONNECT_TIMEOUT, https.clone().oneshot(server))
-            .map(|timely| timely.map_err(|_| format!("no connection within {CONNECT_TIMEOUT:?}"))?)
-    });
-    Ok(Client::builder(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
-        .pool_idle_timeout(IDLE_TIMEOUT)
-        .http1_max_buf_size(BUFFER_BYTES)
-        .build(Dialer::new(dialer)))
+/// An extension that marks a request of which there may be hundreds at once.
+#[derive(Clone, Copy)]
+pub struct Bulk;
+
+pub type Reply = Response<BoxBody<Bytes, hyper::Error>>;
+
+pub struct Pool {
+    server: Uri,
+    dialer: Dialer<Socket>,
+    /// Oldest first.
+    members: Mutex<Vec<Arc<Member>>>,
+    dialling: tokio::sync::Mutex<()>,
 }
 
-fn route(proxy: Option<&Uri>, tls: &ClientConfig) -> anyhow::Result<Dialer<Route>> {
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    tcp.set_keepalive(Some(KEEPALIVE_AFTER));
-    tcp.set_keepalive_interval(Some(KEEPALIVE_INTERVAL));
-    tcp.set_keepalive_retries(Some(KEEPALIVE_PROBES));
-    // Keepalive does not probe while a request is unacknowledged.
-    #[cfg(target_os = "linux")]
-    tcp.set_tcp_user_timeout(Some(KEEPALIVE_AFTER + KEEPALIVE_PROBES * KEEPALIVE_INTERVAL));
+struct Member {
+    connection: Mutex<Connection>,
+    last_used: Mutex<Instant>,
+}
 
-    let Some(proxy) = proxy else {
-        return Ok(Dialer::new(tcp.map_response(Route::Http).map_err(BoxError::from)));
-    };
-    match proxy.scheme_str() {
-        Some("http" | "https") => {
-            let mut tunnel = Tunnel::new(proxy.clone(), HttpsConnector::from((tcp, tls.clone())));
-            if let Some((user, password)) = login(proxy) {
-                let encoded = base64::engine::general_purpose::STANDARD.encode(format!("{user}:{password}"));
-                tunnel = tunnel.with_auth(HeaderValue::try_from(format!("Basic {encoded}"))?);
-            }
-            Ok(Dialer::new(tunnel.map_err(BoxError::from)))
-        }
-        Some("socks5" | "socks5h") => {
-            let address = format!("socks5://{}:{}", proxy.host().unwrap_or_default(), proxy.port_u16().unwrap_or(1080));
-            let mut socks = SocksV5::new(address.parse()?, tcp);
-            if let Some((user, password)) = login(proxy) {
-                socks = socks.with_auth(user, password);
-            }
-            Ok(Dialer::new(socks.map_response(Route::Http).map_err(BoxError::from)))
-        }
-        _ => bail!("the proxy's URL must begin with http://, https:// or socks5://"),
+/// One request's place on a connection, until its reply is dropped.
+struct Place(Arc<Member>);
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        *lock(&self.0.last_used) = Instant::now();
     }
 }
 
-fn login(proxy: &Uri) -> Option<(String, String)> {
-    let (login, _) = proxy.authority()?.as_str().rsplit_once('@')?;
-    let (user, password) = login.split_once(':').unwrap_or((login, ""));
-    let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    Some((decode(user), decode(password)))
+impl Pool {
+    pub fn new(server: Uri, dialer: Dialer<Socket>) -> Arc<Self> {
+        Arc::new(Self { server, dialer, members: Mutex::default(), dialling: tokio::sync::Mutex::default() })
+    }
+
+    pub async fn send(self: Arc<Self>, request: Request<Full<Bytes>>) -> Result<Reply, BoxError> {
+        let is_bulk = request.extensions().get::<Bulk>().is_some();
+        let mut resends = 0;
+        loop {
+            let place = self.place(is_bulk).await?;
+            let reply = lock(&place.0.connection).send(request.clone());
+            match reply.await {
+                Err(error) if is_unprocessed(&error) && resends < MAX_RESENDS => resends += 1,
+                Err(error) => return Err(error.into()),
+                Ok(reply) => {
+                    let keep_place = move |frame| {
+                        let _place = &place;
+                        frame
+                    };
+                    return Ok(reply.map(|body| body.map_frame(keep_place).boxed()));
+                }
+            }
+        }
+    }
+
+    async fn place(self: &Arc<Self>, is_bulk: bool) -> Result<Place, BoxError> {
+        if let Some(place) = self.free_place(is_bulk) {
+            return Ok(place);
+        }
+        // Otherwise a burst would make a TLS handshake for each request, where one connection can carry them all.
+        let _turn = if self.may_share() { timeout(SHARED_DIAL_WAIT, self.dialling.lock()).await.ok() } else { None };
+        if let Some(place) = self.free_place(is_bulk) {
+            return Ok(place);
+        }
+        // A dial that outlasts this request still serves the next one.
+        tokio::spawn(self.clone().dial()).await?
+    }
+
+    fn free_place(&self, is_bulk: bool) -> Option<Place> {
+        let mut members = lock(&self.members);
+        members.retain(Member::is_worth_keeping);
+        members.iter().find(|member| member.has_room(is_bulk)).cloned().map(Place)
+    }
+
+    fn may_share(&self) -> bool {
+        lock(&self.members).last().is_none_or(|member| matches!(*lock(&member.connection), Connection::Http2(..)))
+    }
+
+    async fn dial(self: Arc<Self>) -> Result<Place, BoxError> {
+        let socket = self.dialer.clone().oneshot(self.server.clone()).await?;
+        let connection = Mutex::new(Connection::handshake(socket).await?);
+        let member = Arc::new(Member { connection, last_used: Mutex::new(Instant::now()) });
+        lock(&self.members).push(member.clone());
+        Ok(Place(member))
+    }
+}
+
+impl Member {
+    /// Each reference but the pool's is a [`Place`].
+    fn requests(self: &Arc<Self>) -> usize {
+        Arc::strong_count(self) - 1
+    }
+
+    fn has_room(self: &Arc<Self>, is_bulk: bool) -> bool {
+        let capacity = lock(&self.connection).capacity();
+        let reserved = if is_bulk { RESERVED_STREAMS.min(capacity / 2) } else { 0 };
+        self.requests() < capacity - reserved
+    }
+
+    fn is_worth_keeping(self: &Arc<Self>) -> bool {
+        let connection = lock(&self.connection);
+        let idle_timeout = match *connection {
+            Connection::Http1(_) => HTTP1_IDLE_TIMEOUT,
+            Connection::Http2(..) => HTTP2_IDLE_TIMEOUT,
+        };
+        !connection.is_closed() && (self.requests() > 0 || lock(&self.last_used).elapsed() < idle_timeout)
+    }
 }

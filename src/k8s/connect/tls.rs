@@ -3,7 +3,7 @@
 use std::{
     fs,
     path::PathBuf,
-    sync::{Arc, LazyLock, Mutex, PoisonError},
+    sync::{Arc, LazyLock, Mutex},
 };
 
 use anyhow::{Context, ensure};
@@ -21,7 +21,7 @@ use rustls::{
     sign::{CertifiedKey, SingleCertAndKey},
 };
 
-use super::{credentials::Identity, fields::certificates};
+use super::{credentials::Identity, fields::certificates, lock};
 
 /// With the feature `fips`, it has only the algorithms that FIPS 140-3 approves.
 static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(crypto::aws_lc_rs::default_provider()));
@@ -74,7 +74,7 @@ impl ServerCertVerifier for Trust {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         let Self::Authorities { known, file } = self else { return Ok(ServerCertVerified::assertion()) };
-        let mut known = known.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = lock(known);
         if let Some(fresh) = file.as_ref().and_then(|file| certificates(&fs::read(file).ok()?).ok()) {
             *known = fresh;
         }

@@ -2,8 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::{Request, Response, StatusCode, header::AUTHORIZATION};
-use hyper::body::Incoming;
+use http::{Request, StatusCode, header::AUTHORIZATION};
+use http_body_util::Full;
 use kube::{Config, client::Body, config::ExecConfig};
 use tokio::{
     sync::{Mutex, OwnedMutexGuard, oneshot},
@@ -13,8 +13,9 @@ use tower::BoxError;
 
 use super::{
     credentials::Credentials,
+    dial::dialer,
     exec,
-    pool::{self, Pool},
+    pool::{Pool, Reply},
 };
 
 /// However often credentials are refused or arrive expired, they are renewed no more often than this.
@@ -37,12 +38,14 @@ impl Transport {
     pub fn new(config: Config) -> anyhow::Result<Self> {
         let credentials = Credentials::read(&config.auth_info)?;
         let plugin = credentials.plugin(&config.auth_info);
-        let pool = Arc::new(pool::open(&config, credentials.identity.as_ref())?);
+        let pool = Pool::new(config.cluster_url.clone(), dialer(&config, credentials.identity.as_ref())?);
         let obtained = plugin.is_none().then(Instant::now);
         Ok(Self(Arc::new(Mutex::new(Session { config, plugin, credentials, obtained, pool }))))
     }
 
-    pub async fn send(self, mut request: Request<Body>) -> Result<Response<Incoming>, BoxError> {
+    pub async fn send(self, request: Request<Body>) -> Result<Reply, BoxError> {
+        let (head, body) = request.into_parts();
+        let mut request = Request::from_parts(head, Full::new(body.collect_bytes().await?));
         let mut session = self.0.clone().lock_owned().await;
         if session.is_due() {
             session = renew(session).await?;
@@ -53,7 +56,7 @@ impl Transport {
         let (pool, obtained) = (session.pool.clone(), session.obtained);
         drop(session);
 
-        let response = pool.request(request).await?;
+        let response = pool.send(request).await?;
         if response.status() == StatusCode::UNAUTHORIZED {
             let mut session = self.0.lock().await;
             if session.obtained == obtained {
@@ -94,7 +97,7 @@ impl Session {
     fn adopt(&mut self, fresh: Credentials) -> anyhow::Result<()> {
         // A connection keeps the certificate that it was opened with.
         if fresh.identity != self.credentials.identity {
-            self.pool = Arc::new(pool::open(&self.config, fresh.identity.as_ref())?);
+            self.pool = Pool::new(self.config.cluster_url.clone(), dialer(&self.config, fresh.identity.as_ref())?);
         }
         self.credentials = fresh;
         self.obtained = Some(Instant::now());

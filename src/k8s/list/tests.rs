@@ -5,7 +5,6 @@ use k8s_openapi::api::{
     core::v1::PersistentVolume,
     storage::v1::{CSINode, VolumeAttachment},
 };
-use kube::core::ObjectList;
 use proptest::prelude::*;
 use serde::de::DeserializeOwned;
 
@@ -13,7 +12,6 @@ use super::*;
 use crate::{
     k8s::{
         fixtures::{peer, streamed},
-        kinds::{Kind, Slim},
         slim,
     },
     model::{Source, fixtures::seeded},

@@ -43,10 +43,25 @@ async fn the_reason_that_the_server_gives_at_its_own_limit_arrives() {
 
 #[tokio::test(start_paused = true)]
 async fn silence_is_given_up_on() {
-    for (request, seconds) in [(patch(), 39), (get(), 65)] {
+    for (request, seconds) in [(patch(), 65), (get(), 65)] {
         let (start, (sender, _)) = (Instant::now(), peer(|_| pending()));
         assert!(sender.fetch::<Secret>(request).await.unwrap_err().is_transient());
         assert_eq!(start.elapsed().as_secs(), seconds);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn retry_after_is_obeyed_ten_times_on_a_429_or_a_5xx() {
+    for (code, header, sends) in [(429, "2", 11), (500, "2", 11), (503, "2", 11), (503, "soon", 1), (403, "2", 1)] {
+        let (sender, requests) = peer(move |_| {
+            let mut reply = reply(code, "busy");
+            reply.headers_mut().insert(RETRY_AFTER, header.parse().unwrap());
+            ready(reply)
+        });
+        let start = Instant::now();
+        assert_eq!(sender.fetch::<Secret>(patch()).await.unwrap_err().code().unwrap(), code);
+        assert_eq!(requests.lock().unwrap().len(), sends, "{code}");
+        assert_eq!(start.elapsed().as_secs(), 2 * (sends as u64 - 1));
     }
 }
 

@@ -1,9 +1,11 @@
 use std::{
     future::{pending, ready},
+    io, slice,
     sync::atomic::{AtomicU32, Ordering},
 };
 
-use futures::FutureExt;
+use bytes::Bytes;
+use http_body_util::{BodyExt, StreamBody};
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use serde_json::{Value, json};
 
@@ -30,6 +32,24 @@ fn watches(answer: impl Fn(u32) -> Reply + Send + Sync + 'static) -> (Sender, Re
     peer(move |request| {
         ready(if request.contains("watch=") { answer(count.fetch_add(1, Ordering::Relaxed)) } else { empty_list() })
     })
+}
+
+/// Like [`watches`], but only the first list succeeds.
+fn only_watches(answer: impl Fn(u32) -> Reply + Send + Sync + 'static) -> (Sender, Requests) {
+    let count = AtomicU32::new(0);
+    peer(move |request| {
+        ready(match request {
+            _ if request.contains("watch=") => answer(count.fetch_add(1, Ordering::Relaxed)),
+            _ if request.contains("resourceVersion=0") => empty_list(),
+            _ => reply(504, "etcd is slow"),
+        })
+    })
+}
+
+/// A watch whose connection breaks after some seconds.
+fn cut_after(seconds: u64) -> Reply {
+    let cut = sleep(Duration::from_secs(seconds)).map(|()| Err(io::ErrorKind::ConnectionReset.into()));
+    Reply::new(StreamBody::new(cut.into_stream()).boxed_unsync())
 }
 
 /// What happens in this time, a letter for each event: `[` and `]` around a list, `c` for a change, `S` and `F`.
@@ -60,10 +80,10 @@ async fn a_list_is_announced_before_it_is_asked_for() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_list_may_take_the_servers_minute_and_no_longer() {
-    let (slow, _) = peer(|_| sleep(Duration::from_secs(61)).map(|()| empty_list()));
-    assert_eq!(history(&slow, 70).await, "[]S");
-    assert_eq!(history(&peer(|_| pending()).0, 70).await, "[F[");
+async fn a_list_may_take_minutes_but_not_for_ever() {
+    let (slow, _) = peer(|_| sleep(Duration::from_secs(590)).map(|()| empty_list()));
+    assert_eq!(history(&slow, 610).await, "[]S");
+    assert_eq!(history(&peer(|_| pending()).0, 610).await, "[F[");
 }
 
 #[tokio::test(start_paused = true)]
@@ -75,10 +95,10 @@ async fn watches_that_are_accepted_and_never_work_stop_counting_as_successes() {
         |_| after(9, &[error(500)]),
     ];
     for answer in answers {
-        let (sender, requests) = watches(answer);
+        let (sender, requests) = only_watches(answer);
         let history = history(&sender, 200).await;
         assert_eq!(history.trim_end_matches('F'), "[]SSFSFS");
-        assert!(history.ends_with("FFF") && requests.lock().unwrap().len() < 100, "{history}");
+        assert!(history.ends_with("FFF") && requests.lock().unwrap().len() < 150, "{history}");
     }
 }
 
@@ -86,16 +106,16 @@ async fn watches_that_are_accepted_and_never_work_stop_counting_as_successes() {
 async fn a_watch_that_is_never_answered_fails() {
     let (sender, _) =
         peer(|request| if request.contains("watch=") { pending().boxed() } else { ready(empty_list()).boxed() });
-    assert_eq!(history(&sender, 50).await, "[]SFF");
+    assert_eq!(history(&sender, 40).await, "[]SF[]S");
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_change_or_a_good_end_shows_that_watches_work_again() {
     let change = json!({"type": "ADDED", "object": {"metadata": {"resourceVersion": "8"}}});
     let (sender, _) =
-        watches(move |count| if count < 4 { after(0, &[]) } else { after(25, std::slice::from_ref(&change)) });
+        only_watches(move |count| if count < 4 { after(0, &[]) } else { after(25, slice::from_ref(&change)) });
     assert_eq!(history(&sender, 40).await, "[]SSFSFSFFcSS");
-    let (sender, _) = watches(|count| after(if count < 4 { 0 } else { 25 }, &[]));
+    let (sender, _) = only_watches(|count| after(if count < 4 { 0 } else { 25 }, &[]));
     assert_eq!(history(&sender, 40).await, "[]SSFSFSFFSS");
 }
 
@@ -118,7 +138,43 @@ async fn a_watch_that_cannot_resume_begins_with_a_consistent_list() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_refused_watch_resumes_without_a_list() {
-    let (sender, _) = watches(|count| if count < 5 { reply(503, "starting") } else { after(25, &[]) });
-    assert_eq!(history(&sender, 20).await, "[]SFFFFFS");
+async fn lists_stand_in_for_refused_watches_and_large_ones_are_spaced() {
+    for (list_millis, lists) in [(0, 10..40), (1000, 4..7)] {
+        let (sender, _) = peer(move |request| {
+            let is_watch = request.contains("watch=");
+            let wait = Duration::from_millis(if is_watch { 0 } else { list_millis });
+            sleep(wait).map(move |()| if is_watch { reply(502, "no watches here") } else { empty_list() })
+        });
+        let history = history(&sender, 60).await;
+        assert!(lists.contains(&history.matches("[]S").count()), "{history}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_watch_resumes_while_lists_fail_and_when_the_server_is_overloaded() {
+    let refusing = |code| move |count| if count < 5 { reply(code, "not now") } else { after(25, &[]) };
+    assert_eq!(history(&only_watches(refusing(503)).0, 20).await, "[]SFFFFFS");
+    assert_eq!(history(&watches(refusing(429)).0, 20).await, "[]SFFFFFS");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cut_watch_has_not_failed() {
+    assert_eq!(history(&watches(|_| cut_after(20)).0, 110).await, "[]SSSSSSS");
+}
+
+#[tokio::test(start_paused = true)]
+async fn headers_that_come_only_with_the_end_of_a_watch_are_waited_for() {
+    let (sender, _) = peer(move |request| match request.contains("watch=") {
+        true => sleep(Duration::from_secs(26)).map(|()| after(0, &[])).boxed(),
+        false => ready(empty_list()).boxed(),
+    });
+    assert_eq!(history(&sender, 110).await, "[]SSSSS");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_is_behind_us_after_a_cut_is_listed_again() {
+    let change = json!({"type": "ADDED", "object": {"metadata": {"resourceVersion": "8"}}});
+    let (sender, _) =
+        watches(move |count| if count == 0 { after(5, slice::from_ref(&change)) } else { after(25, &[]) });
+    assert_eq!(history(&sender, 20).await.replace('S', ""), "[]c[]");
 }

@@ -209,8 +209,7 @@ async fn the_simulated_api_server_answers_as_the_real_one_does() -> Result<()> {
         Ok(())
     };
     let (client, lease) = (scene.cluster.client()?, scene.name("lease"));
-    let (api, leases) =
-        (Client::new(client.clone(), None, Default::default()), KubeLeases::new(client, "default", &lease));
+    let (api, leases) = (Client::new(client.clone(), None), KubeLeases::new(client, "default", &lease));
     let names = [objects[0].name(), objects[1].name(), &lease].map(Text::from);
     let real = answers(&api, &leases, names, async |action| act(action).await.unwrap()).await;
     let simulated = std::thread::spawn(simulated).join().unwrap();

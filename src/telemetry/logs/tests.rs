@@ -8,7 +8,7 @@ use super::*;
 
 fn logged(verbosity: u32, format: LogFormat, act: impl FnOnce()) -> Vec<String> {
     let (sender, lines) = mpsc::channel();
-    let write = move |line: &str| sender.send(line.to_owned()).unwrap();
+    let write = move |line: &str| sender.send(line.to_owned()).is_ok();
     tracing::subscriber::with_default(subscriber(LogSettings { verbosity, format }, write), act);
     lines.try_iter().collect()
 }
@@ -22,6 +22,16 @@ fn fail_to_attach() {
     span.record("node", "n1");
     let cause = anyhow::anyhow!("disk \"a\" is busy").context("publishing");
     error!(volume = "pv-1", attempt = 3, error = &*cause as &dyn Error, "Attach failed");
+}
+
+#[test]
+fn the_next_line_says_how_many_were_dropped() {
+    let (sender, lines) = mpsc::channel();
+    let write = move |line: &str| !line.contains("Lost") && sender.send(parsed(line)["dropped_lines"].as_u64()).is_ok();
+    tracing::subscriber::with_default(subscriber(LogSettings { verbosity: 0, format: LogFormat::Json }, write), || {
+        ["Kept", "Lost", "Lost", "Kept", "Kept"].map(|message| info!("{message}"))
+    });
+    assert_eq!(Vec::from_iter(lines.try_iter()), [None, Some(2), None]);
 }
 
 #[test]

@@ -38,7 +38,7 @@ pub mod csi {
 pub use api::Api;
 pub use attacher::{Attacher, Launch};
 pub use cluster::{AuditEntry, Cluster, Feature, Identity, Options, Rights};
-pub use driver::{Answer, Call, Capability, Driver, NodeCapability, Standalone};
+pub use driver::{Answer, Call, Capability, Driver, NodeCapability, Serving, Standalone};
 pub use mirror::{Census, Mirror};
 pub use mounts::MountNamespace;
 pub use net::{free_port, http_get};

@@ -15,10 +15,10 @@ fn command(program: &str) -> Result<Command> {
     Ok(command)
 }
 
-pub fn etcd(sandbox: &Sandbox, url: &str) -> Result<Command> {
+pub fn etcd(data: &Path, url: &str) -> Result<Command> {
     let peer = format!("http://127.0.0.1:{}", free_port()?);
     let mut etcd = command("etcd")?;
-    etcd.arg("--data-dir").arg(sandbox.path("etcd"));
+    etcd.arg("--data-dir").arg(data);
     etcd.args(["--listen-client-urls", url, "--advertise-client-urls", url]);
     etcd.args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer]);
     etcd.arg(format!("--initial-cluster=default={peer}"));

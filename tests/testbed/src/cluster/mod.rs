@@ -1,6 +1,7 @@
 //! etcd, kube-apiserver and, on request, kube-controller-manager, all on loopback.
 
 mod audit;
+mod backup;
 mod commands;
 mod pki;
 mod rbac;
@@ -42,7 +43,9 @@ pub struct Cluster {
     tokens: BTreeMap<Rights, String>,
     api_server_command: Mutex<Command>,
     api_server: Mutex<Process>,
-    etcd: Process,
+    etcd: Mutex<Process>,
+    etcd_command: Mutex<Command>,
+    etcd_data: PathBuf,
     etcd_url: String,
     controller_manager: Option<Process>,
     /// Last, so that it is dropped after the processes.
@@ -73,8 +76,12 @@ impl Cluster {
 
         let etcd_url = format!("http://127.0.0.1:{}", free_port()?);
         let mut api_server_command = commands::api_server(version, &sandbox, &ca, &etcd_url, port, &options)?;
+        let etcd_data = sandbox.path("etcd");
+        let mut etcd_command = commands::etcd(&etcd_data, &etcd_url)?;
         let mut cluster = Self {
-            etcd: sandbox.spawn("etcd", &mut commands::etcd(&sandbox, &etcd_url)?)?,
+            etcd: Mutex::new(sandbox.spawn("etcd", &mut etcd_command)?),
+            etcd_command: Mutex::new(etcd_command),
+            etcd_data,
             api_server: Mutex::new(sandbox.spawn("kube-apiserver", &mut api_server_command)?),
             api_server_command: Mutex::new(api_server_command),
             controller_manager: None,
@@ -113,7 +120,7 @@ impl Cluster {
         let api = self.api()?;
         let answers = async |path| api.send(Method::GET, path, None).await.is_ok_and(|(status, _)| status.is_success());
         let ready = async || {
-            self.etcd.ensure_running()?;
+            lock(&self.etcd).ensure_running()?;
             lock(&self.api_server).ensure_running()?;
             self.controller_manager.iter().try_for_each(Process::ensure_running)?;
             Ok(answers("/readyz").await && answers("/api/v1/namespaces/default").await)

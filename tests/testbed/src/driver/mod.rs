@@ -13,9 +13,11 @@ use std::fs;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokio_stream::wrappers::UnixListenerStream;
+use tonic::{codec::CompressionEncoding::Gzip, metadata::MetadataValue, service::InterceptorLayer};
 
 use self::backend::Backend;
 pub use self::{answer::Answer, backend::Call, node::NodeCapability, standalone::Standalone};
@@ -32,6 +34,23 @@ pub struct Driver {
     backend: Arc<Backend>,
     socket: PathBuf,
     server: Mutex<Option<Background>>,
+}
+
+/// The habits of its gRPC server.
+#[derive(Clone, Copy, Default)]
+pub struct Serving {
+    /// When it retires a connection with GOAWAY.
+    pub max_connection_age: Option<Duration>,
+    /// Whether it compresses its replies, whatever the client says that it accepts.
+    pub compresses: bool,
+}
+
+impl Serving {
+    fn choose_encoding(self, mut request: tonic::Request<()>) -> tonic::Request<()> {
+        let encoding = if self.compresses { "gzip" } else { "identity" };
+        request.metadata_mut().insert("grpc-accept-encoding", MetadataValue::from_static(encoding));
+        request
+    }
 }
 
 /// Running it.
@@ -54,6 +73,10 @@ impl Driver {
 
     /// Starts serving, after stopping if need be.
     pub fn start(&self) -> Result<()> {
+        self.start_with(Serving::default())
+    }
+
+    pub fn start_with(&self, serving: Serving) -> Result<()> {
         self.stop();
         let listener =
             UnixListener::bind(&self.socket).with_context(|| format!("binding {}", self.socket.display()))?;
@@ -61,11 +84,15 @@ impl Driver {
         let backend = self.backend.clone();
         *lock(&self.server) = Some(Background::spawn(async move {
             let connections = UnixListenerStream::new(listener.try_into()?);
-            let services = tonic::transport::Server::builder()
-                .max_concurrent_streams(None)
-                .add_service(IdentityServer::from_arc(backend.clone()))
-                .add_service(NodeServer::from_arc(backend.clone()))
-                .add_service(ControllerServer::from_arc(backend));
+            let mut server = tonic::transport::Server::builder().max_concurrent_streams(None);
+            if let Some(age) = serving.max_connection_age {
+                server = server.max_connection_age(age);
+            }
+            let services = server
+                .layer(InterceptorLayer::new(move |request| Ok(serving.choose_encoding(request))))
+                .add_service(IdentityServer::from_arc(backend.clone()).send_compressed(Gzip))
+                .add_service(NodeServer::from_arc(backend.clone()).send_compressed(Gzip))
+                .add_service(ControllerServer::from_arc(backend).send_compressed(Gzip));
             Ok(services.serve_with_incoming(connections).await?)
         })?);
         Ok(())
