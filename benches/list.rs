@@ -39,8 +39,8 @@ async fn main() -> Result<()> {
         ("list -o json", "\"attached\"", VOLUMES),
         ("list -o yaml", "state: attached\n", VOLUMES),
         (&format!("why {first}"), ": attached\n", 1),
-        ("why stuck", "held by node", 1),
-        (&format!("why node/{stuck}"), "✓ pod ", VOLUMES / NODES),
+        ("why stuck", "✗ single-node volume held by node", 1),
+        (&format!("why node/{stuck}"), &format!("Pods without a fault: {} of", VOLUMES / NODES), 1),
         ("status", &format!(" {VOLUMES}\n"), 1),
     ] {
         let mut runs = Vec::new();

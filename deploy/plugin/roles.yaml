@@ -8,7 +8,7 @@ rules:
     resources: [nodes, persistentvolumeclaims, persistentvolumes, pods]
     verbs: [get, list, watch]
   - apiGroups: [storage.k8s.io]
-    resources: [csidrivers, csinodes, volumeattachments]
+    resources: [csidrivers, csinodes, storageclasses, volumeattachments]
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [events]
@@ -19,6 +19,9 @@ rules:
   - apiGroups: [apps]
     resources: [deployments, statefulsets]
     verbs: [get]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list]
 ---
 # For every command. To mount a volume that has node secrets, add `get` on those.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -30,7 +33,7 @@ rules:
     resources: [nodes, persistentvolumeclaims, persistentvolumes, pods]
     verbs: [get, list, watch]
   - apiGroups: [storage.k8s.io]
-    resources: [csidrivers, csinodes, volumeattachments]
+    resources: [csidrivers, csinodes, storageclasses, volumeattachments]
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [events]
@@ -41,6 +44,9 @@ rules:
   - apiGroups: [apps]
     resources: [deployments, statefulsets]
     verbs: [get]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list]
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [create, delete, patch]

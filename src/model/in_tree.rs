@@ -15,7 +15,33 @@ pub(super) const UNSPECIFIED: &str = "UNSPECIFIED";
 
 /// Whether `driver` took over from an in-tree plugin.
 pub fn is_successor(driver: &str) -> bool {
-    [AWS_EBS, GCE_PD, AZURE_DISK, AZURE_FILE, CINDER, VSPHERE, PORTWORX].contains(&driver)
+    plugin_name(driver).is_some()
+}
+
+/// The in-tree plugin that `driver` took over from, as a CSINode lists it once it has migrated.
+pub fn plugin_name(driver: &str) -> Option<&'static str> {
+    Some(match driver {
+        AWS_EBS => "kubernetes.io/aws-ebs",
+        GCE_PD => "kubernetes.io/gce-pd",
+        AZURE_DISK => "kubernetes.io/azure-disk",
+        AZURE_FILE => "kubernetes.io/azure-file",
+        CINDER => "kubernetes.io/cinder",
+        VSPHERE => "kubernetes.io/vsphere-volume",
+        PORTWORX => "kubernetes.io/portworx-volume",
+        _ => return None,
+    })
+}
+
+/// The node labels for zone and region that a migrated volume's affinity gets, if the translation changes it.
+pub fn topology_keys(driver: &str) -> Option<[&'static str; 2]> {
+    const REGION: &str = "topology.kubernetes.io/region";
+    Some(match driver {
+        AWS_EBS => ["topology.ebs.csi.aws.com/zone", REGION],
+        GCE_PD => ["topology.gke.io/zone", REGION],
+        CINDER => ["topology.cinder.csi.openstack.org/zone", REGION],
+        VSPHERE => ["topology.csi.vmware.com/zone", "topology.csi.vmware.com/region"],
+        _ => return None,
+    })
 }
 
 /// An in-tree source, with what its translation needs from the object around it.

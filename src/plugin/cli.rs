@@ -3,6 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser};
+use secrecy::SecretString;
 
 use super::decide::why::SubjectKind;
 use crate::{config, model::Text};
@@ -44,6 +45,46 @@ pub struct Connection {
     /// A group to impersonate; may be repeated
     #[arg(long = "as-group", global = true, value_name = "GROUP", requires = "impersonate")]
     pub impersonate_groups: Vec<String>,
+    /// A UID to impersonate
+    #[arg(long = "as-uid", global = true, value_name = "UID", requires = "impersonate")]
+    pub impersonate_uid: Option<String>,
+    /// The API server's URL
+    #[arg(short, long, global = true, value_name = "URL")]
+    pub server: Option<String>,
+    /// A bearer token for the API server
+    #[arg(long, global = true)]
+    pub token: Option<SecretString>,
+    /// How long one request may take; by default 65s
+    #[arg(long, global = true, value_name = "DURATION", value_parser = seconds_or_duration)]
+    pub request_timeout: Option<Duration>,
+    /// The certificate of the API server's authority
+    #[arg(long, global = true, value_name = "FILE")]
+    pub certificate_authority: Option<String>,
+    /// A client certificate
+    #[arg(long, global = true, value_name = "FILE")]
+    pub client_certificate: Option<String>,
+    /// Its key
+    #[arg(long, global = true, value_name = "FILE")]
+    pub client_key: Option<String>,
+    /// The name to expect in the API server's certificate
+    #[arg(long, global = true, value_name = "NAME")]
+    pub tls_server_name: Option<String>,
+    /// Do not check the API server's certificate
+    #[arg(long, global = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(value_name = "BOOL", hide_possible_values = true)]
+    pub insecure_skip_tls_verify: Option<bool>,
+    /// A user for basic authentication
+    #[arg(long, global = true)]
+    pub username: Option<String>,
+    /// That user's password
+    #[arg(long, global = true)]
+    pub password: Option<SecretString>,
+    /// kubectl's; the plugin keeps no cache
+    #[arg(long, global = true, hide = true)]
+    cache_dir: Option<PathBuf>,
+    /// kubectl's; the plugin asks for no compression
+    #[arg(long, global = true, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    disable_compression: Option<bool>,
 }
 
 #[derive(Subcommand)]
@@ -52,7 +93,7 @@ pub enum Command {
     List(List),
     /// Find what keeps a pod from its volumes, or a volume from moving
     Why(Why),
-    /// Sum up each driver: its leader, what is pending, its errors, dead nodes and orphans
+    /// Say whether all is well, and sum up each driver
     Status(Status),
     /// Attach a volume to a node, and print its publish context
     Attach(Attach),
@@ -125,6 +166,11 @@ pub struct Status {
     /// Show only this driver
     #[arg(long)]
     pub driver: Option<String>,
+    /// Wait until all is well
+    #[arg(long)]
+    pub wait: bool,
+    #[command(flatten)]
+    pub timeout: Timeout,
     /// Print data
     #[arg(short, long, value_name = "FORMAT")]
     pub output: Option<DataFormat>,
@@ -318,6 +364,11 @@ fn name_of(kinds: &'static [&str]) -> impl Fn(&str) -> Result<Text, String> + Cl
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
     config::duration(text)?.try_into().map_err(|_| "it must not be negative")
+}
+
+/// As kubectl takes `--request-timeout`.
+fn seconds_or_duration(text: &str) -> Result<Duration, &'static str> {
+    text.parse().map(Duration::from_secs).or_else(|_| duration(text))
 }
 
 /// Unlike the sidecar's, it may be relative.

@@ -8,9 +8,13 @@ pub enum Link {
     Claim(Text),
     /// Two disks may share a key.
     Disk(DiskKey),
+    Driver(Text),
     /// An object's own, without its namespace.
     Name(Text),
     Node(Text),
+    /// A driver, and its ID for a node.
+    NodeId(Text, Text),
+    Role(Role),
     Uid(Text),
     Volume(Text),
 }
@@ -27,7 +31,8 @@ impl Linked for Pod {
             PodSource::Claim { key, .. } => Some(Link::Claim(key.clone())),
             _ => None,
         });
-        claims.chain(self.node.clone().map(Link::Node)).collect()
+        let roles = self.component.iter().flat_map(|it| &it.roles).map(|role| Link::Role(*role));
+        claims.chain(roles).chain(self.node.clone().map(Link::Node)).collect()
     }
 }
 
@@ -38,11 +43,12 @@ impl Linked for Attachment {
     }
 }
 
-/// By its disk, and by the nodes of its orphans.
+/// By its disk, its claim and the nodes of its orphans.
 impl Linked for Volume {
     fn links(&self, _: &str) -> Vec<Link> {
         let nodes = self.core.orphans().iter().map(|orphan| Link::Node(orphan.node.clone()));
-        nodes.chain(self.disk().map(|disk| Link::Disk(disk.key()))).collect()
+        let claim = self.claim.as_ref().map(|claim| Link::Claim(claim.key.clone()));
+        nodes.chain(claim).chain(self.disk().map(|disk| Link::Disk(disk.key()))).collect()
     }
 }
 
@@ -50,6 +56,14 @@ impl Linked for Volume {
 impl Linked for Node {
     fn links(&self, _: &str) -> Vec<Link> {
         self.attached.union(&self.in_use).map(|disk| Link::Disk(disk.key())).collect()
+    }
+}
+
+impl Linked for CsiNode {
+    fn links(&self, _: &str) -> Vec<Link> {
+        let links =
+            |it: &Registration| [Link::Driver(it.driver.clone()), Link::NodeId(it.driver.clone(), it.node_id.clone())];
+        self.drivers.iter().flat_map(links).collect()
     }
 }
 
@@ -67,7 +81,8 @@ impl Linked for Lease {
 
 impl Linked for Claim {}
 impl Linked for CsiDriver {}
-impl Linked for CsiNode {}
+impl Linked for DaemonSet {}
 impl Linked for Deployment {}
 impl Linked for Secret {}
 impl Linked for StatefulSet {}
+impl Linked for StorageClass {}

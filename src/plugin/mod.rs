@@ -41,13 +41,18 @@ pub fn run() -> ExitCode {
 async fn dispatch(Cli { connection, command }: Cli) -> Result<()> {
     let cluster = Cluster::connect(&connection);
     match command {
-        Command::List(list) => commands::list(&cluster.await?, &list, connection.namespace.as_deref()).await,
-        Command::Why(request) => commands::why(&cluster.await?, &request).await,
-        Command::Status(request) => commands::status(&cluster.await?, &request).await,
+        Command::List(list) => {
+            commands::list(&cluster.await?.skipping_undecodable(), &list, connection.namespace.as_deref()).await
+        }
+        Command::Why(request) => commands::why(&cluster.await?.skipping_undecodable(), &request).await,
+        Command::Status(request) => commands::status(&cluster.await?.skipping_undecodable(), &request).await,
         Command::Attach(request) => commands::attach(&cluster.await?, &request).await,
+        Command::Detach(request) if request.force => {
+            commands::detach(&cluster.await?.skipping_undecodable(), &request).await
+        }
         Command::Detach(request) => commands::detach(&cluster.await?, &request).await,
         Command::Wait(request) => commands::wait(&cluster.await?, &request).await,
-        Command::Retry(request) => commands::retry(&cluster.await?, &request).await,
+        Command::Retry(request) => commands::retry(&cluster.await?.skipping_undecodable(), &request).await,
         Command::Forget(pair) => commands::forget(&cluster.await?, &pair).await,
         Command::Mount(request) => mount::mount(&cluster.await?, &request).await,
         Command::Unmount(request) => mount::unmount(cluster, &request).await,

@@ -35,12 +35,6 @@ pub enum Stop {
     Impossible(String),
 }
 
-impl Stop {
-    pub fn is_forbidden(&self) -> bool {
-        matches!(self, Self::Forbidden(_))
-    }
-}
-
 /// For evidence that a decision can do without: `None` if RBAC hides it.
 pub fn visible<T>(looked_up: Decided<T>) -> Decided<Option<T>> {
     match looked_up {
@@ -146,6 +140,7 @@ snapshot! {
     Claim persistentvolumeclaims,
     CsiDriver csidrivers,
     CsiNode csinodes,
+    DaemonSet daemonsets,
     Deployment deployments,
     Event events,
     Lease leases,
@@ -153,6 +148,7 @@ snapshot! {
     Pod pods,
     Secret secrets,
     StatefulSet statefulsets,
+    StorageClass storageclasses,
     Volume persistentvolumes,
 }
 
@@ -166,6 +162,13 @@ impl Snapshot {
     pub fn note(&mut self, query: Query, answer: Answer) {
         *self.reads.entry(query.kind).or_default() += 1;
         self.answers.insert(query, answer);
+    }
+
+    /// So that the next decision reads them again.
+    pub fn forget<T: SnapshotItem>(&mut self) {
+        T::table_mut(self).clear();
+        self.answers.retain(|query, _| query.kind != T::KIND);
+        self.reads.remove(&T::KIND);
     }
 
     pub fn get<T: SnapshotItem>(&self, key: &str) -> Decided<Option<&T>> {

@@ -9,6 +9,8 @@ use std::{
 };
 
 use anyhow::Result;
+use serde::{Serialize, Serializer};
+use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 const ERASE_LINE: &str = "\r\x1b[K";
@@ -64,14 +66,37 @@ pub fn plain(text: &str) -> String {
 }
 
 /// Indented JSON. serde_json alone leaves DEL and the C1 controls as they are.
-pub fn json(value: &impl serde::Serialize) -> Result<String> {
-    let escape = |character| if character == '\n' { "\n".into() } else { format!("\\u{:04x}", u32::from(character)) };
-    Ok(replace_active(&serde_json::to_string_pretty(value)?, escape) + "\n")
+pub fn json(value: &impl Serialize) -> Result<String> {
+    Ok(escape_in_quotes(&serde_json::to_string_pretty(value)?) + "\n")
 }
 
-/// A block scalar would keep tabs as they are, where a quoted one escapes every control character.
-pub fn yaml(value: &impl serde::Serialize) -> Result<String> {
-    Ok(serde_saphyr::to_string_with_options(value, serde_saphyr::ser_options! { prefer_block_scalars: false })?)
+pub fn yaml(value: &impl Serialize) -> Result<String> {
+    let options = || serde_saphyr::ser_options! { prefer_block_scalars: false };
+    let text = serde_saphyr::to_string_with_options(value, options())?;
+    if !text.contains(|it| it != '\n' && is_active(it)) {
+        return Ok(text);
+    }
+    // The library takes some active characters for letters, and YAML has escapes only within double quotes.
+    Ok(escape_in_quotes(&serde_saphyr::to_string_with_options(&Quoted(&serde_json::to_value(value)?), options())?))
+}
+
+/// For a document that has active characters only within double quotes, apart from the ends of its lines.
+fn escape_in_quotes(document: &str) -> String {
+    replace_active(document, |it| if it == '\n' { "\n".into() } else { format!("\\u{:04x}", u32::from(it)) })
+}
+
+/// Puts each string that has an active character in double quotes.
+struct Quoted<'a>(&'a Value);
+
+impl Serialize for Quoted<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Value::String(text) if text.contains(is_active) => serde_saphyr::DoubleQuoted(text).serialize(serializer),
+            Value::Array(items) => serializer.collect_seq(items.iter().map(Quoted)),
+            Value::Object(fields) => serializer.collect_map(fields.iter().map(|(key, value)| (key, Quoted(value)))),
+            other => other.serialize(serializer),
+        }
+    }
 }
 
 /// Writes text that is safe already.
@@ -125,11 +150,11 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
-        fn no_format_lets_a_control_character_through(text in "[\\x00-\\xa0\u{202e}]{0,20}") {
+        fn no_format_lets_a_control_character_through(text in "[\\x00-\\xa0\u{202e}]{0,20}|[a'\u{2028}-\u{202e}\u{2066}]{0,5}") {
             let (json, yaml) = (json(&[&text]).unwrap(), yaml(&[&text]).unwrap());
             prop_assert!(!plain(&text).contains(is_active));
             prop_assert!(!json.replace('\n', "").contains(is_active));
-            prop_assert!(!yaml.replace('\n', "").contains(char::is_control), "{yaml:?}");
+            prop_assert!(!yaml.replace('\n', "").contains(is_active), "{yaml:?}");
             prop_assert_eq!(serde_saphyr::from_str::<[String; 1]>(&yaml).unwrap(), [text.clone()]);
             prop_assert_eq!(serde_json::from_str::<[String; 1]>(&json).unwrap(), [text]);
         }

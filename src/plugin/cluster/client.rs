@@ -23,7 +23,8 @@ const WATCH_START_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_RETRIES: u32 = 4;
 
 /// A client that waits out a busy API server as `Retry-After` says, within one time limit.
-pub fn new(config: Config) -> Result<Client> {
+pub fn new(config: Config, request_timeout: Option<Duration>) -> Result<Client> {
+    let limit = request_timeout.filter(|limit| !limit.is_zero()).unwrap_or(REQUEST_TIMEOUT);
     let namespace = config.default_namespace.clone();
     let plain = connect::client(config)?;
     let send = service_fn(move |request| {
@@ -37,9 +38,9 @@ pub fn new(config: Config) -> Result<Client> {
         let reply = retrying.clone().oneshot(request).boxed();
         async move {
             if is_watch {
-                return within(WATCH_START_TIMEOUT, reply).await;
+                return within(WATCH_START_TIMEOUT.min(limit), reply).await;
             }
-            within(REQUEST_TIMEOUT, async { buffered(reply.await?).await }).await
+            within(limit, async { buffered(reply.await?).await }).await
         }
     });
     Ok(Client::new(limited, namespace))
@@ -51,7 +52,7 @@ async fn buffered(response: Response<Body>) -> Result<Response<Body>, BoxError> 
 }
 
 async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, BoxError>>) -> Result<T, BoxError> {
-    let silence = |_| format!("no answer from the API server within {} s", limit.as_secs());
+    let silence = |_| format!("no answer from the API server within {} s", limit.as_secs_f64());
     timeout(limit, work).await.map_err(silence)?
 }
 

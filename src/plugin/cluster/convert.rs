@@ -10,52 +10,12 @@ use crate::{
     plugin::objects::*,
 };
 
-const OUT_OF_SERVICE_TAINT: &str = "node.kubernetes.io/out-of-service";
 const MANAGED_ANNOTATION: &str = "volumes.kubernetes.io/controller-managed-attach-detach";
-
-impl Readable for Claim {
-    type Object = core::PersistentVolumeClaim;
-
-    fn convert(core::PersistentVolumeClaim { metadata, spec, status, .. }: Self::Object) -> (Text, Self) {
-        let controller = metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
-        let claim = Self {
-            uid: text(&metadata.uid),
-            controller: controller.map(|owner| owner.uid.as_str().into()),
-            phase: text(&status.unwrap_or_default().phase),
-            volume: non_empty(&spec.unwrap_or_default().volume_name),
-            deleting: metadata.deletion_timestamp.is_some().then(|| slim::meta(&metadata).finalizers),
-        };
-        (key(&metadata), claim)
-    }
-}
-
-impl Readable for Volume {
-    type Object = core::PersistentVolume;
-
-    fn convert(object: Self::Object) -> (Text, Self) {
-        let spec = object.spec.as_ref();
-        let modes = spec.and_then(|spec| spec.access_modes.clone()).unwrap_or_default();
-        let claim = spec.and_then(|spec| spec.claim_ref.as_ref()).map(|claim| ClaimRef {
-            key: format!("{}/{}", text(&claim.namespace), text(&claim.name)).into(),
-            uid: text(&claim.uid),
-        });
-        let has_csi_source = spec.is_some_and(|spec| spec.csi.is_some());
-        let affinity = spec.and_then(|spec| spec.node_affinity.clone()?.required);
-        let node_affinity = affinity.map(|selector| selector.node_selector_terms.into());
-        let core = slim::volume(object);
-        // A translation that changes the modes leaves only one.
-        let translated = core.spec.as_ref().ok().map(|it| it.profile.access_modes);
-        let changed = translated.filter(|translated| *translated != modes.iter().collect());
-        let volume = Self {
-            mount_mode: changed.unwrap_or_else(|| modes.iter().take(1).collect()),
-            is_csi: has_csi_source || core.migrated_to.is_some(),
-            core,
-            node_affinity,
-            claim,
-        };
-        (volume.core.meta.name.clone(), volume)
-    }
-}
+const MIGRATED_ANNOTATION: &str = "storage.alpha.kubernetes.io/migrated-plugins";
+/// With these, autoscalers mark a node that they drain.
+const DRAIN_TAINTS: [&str; 4] =
+    [Taint::CORDON, "ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "karpenter.sh/disruption"];
+const OUTAGE_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
 
 impl Readable for Attachment {
     type Object = storage::VolumeAttachment;
@@ -66,8 +26,10 @@ impl Readable for Attachment {
             Some(_) => status.detach_error,
             None => status.attach_error.filter(|_| !status.attached),
         };
+        let created = seconds(&metadata.creation_timestamp);
         let attachment = Self {
-            created: seconds(&metadata.creation_timestamp),
+            created,
+            written: metadata.managed_fields.iter().flatten().map(|it| seconds(&it.time)).fold(created, i64::max),
             publish_context: Sensitive(status.attachment_metadata.unwrap_or_default()),
             error: error.map(|error| AttachmentError { time: seconds(&error.time), message: text(&error.message) }),
             core: slim::attachment(object),
@@ -84,11 +46,14 @@ impl Readable for Node {
     fn convert(core::Node { metadata, spec, status, .. }: Self::Object) -> (Text, Self) {
         let (spec, status) = (spec.unwrap_or_default(), status.unwrap_or_default());
         let ready = status.conditions.iter().flatten().find(|condition| condition.type_ == "Ready");
+        let taints = taints(&spec);
         let node = Self {
             outage: (ready.filter(|it| it.status != "True"))
                 .map(|it| Outage { since: seconds(&it.last_transition_time), reported: it.status == "False" }),
             created: seconds(&metadata.creation_timestamp),
-            out_of_service: spec.taints.iter().flatten().any(|taint| taint.key == OUT_OF_SERVICE_TAINT),
+            out_of_service: taints.iter().any(|taint| taint.key == OUT_OF_SERVICE_TAINT),
+            draining: metadata.deletion_timestamp.is_some() || taints.iter().any(|it| DRAIN_TAINTS.contains(&&*it.key)),
+            taints,
             labels: metadata.labels.clone().unwrap_or_default(),
             // The controller looks for the key alone.
             managed: annotation(&metadata, MANAGED_ANNOTATION).is_some(),
@@ -104,6 +69,19 @@ impl Readable for Node {
     }
 }
 
+fn taints(spec: &core::NodeSpec) -> Vec<Taint> {
+    let all = spec.taints.iter().flatten();
+    let binding = all.filter(|it| it.effect != "PreferNoSchedule" && !OUTAGE_TAINTS.contains(&&*it.key));
+    let mut taints: Vec<_> = binding
+        .map(|it| Taint { key: it.key.as_str().into(), value: text(&it.value), effect: it.effect.as_str().into() })
+        .collect();
+    // The scheduler goes by the field, and the taint follows later.
+    if spec.unschedulable == Some(true) && !taints.iter().any(|it| it.key == Taint::CORDON) {
+        taints.push(Taint { key: Taint::CORDON.into(), value: Text::default(), effect: "NoSchedule".into() });
+    }
+    taints
+}
+
 impl Readable for CsiNode {
     type Object = storage::CSINode;
 
@@ -113,7 +91,8 @@ impl Readable for CsiNode {
             node_id: driver.node_id.into(),
             limit: driver.allocatable.and_then(|allocatable| allocatable.count?.try_into().ok()),
         });
-        (key(&metadata), Self(drivers.collect()))
+        let migrated = annotation(&metadata, MIGRATED_ANNOTATION).into_iter().flat_map(|list| list.split(','));
+        (key(&metadata), Self { drivers: drivers.collect(), migrated: migrated.map(Text::from).collect() })
     }
 }
 

@@ -1,6 +1,9 @@
-//! From Kubernetes' Pod to the plugin's.
+//! From Kubernetes' Pod and DaemonSet to the plugin's.
 
-use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use k8s_openapi::{
+    api::{apps::v1 as apps, core::v1 as core},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
 
 use super::readable::{Readable, key, non_empty, seconds, text};
 use crate::{k8s::slim, model::Text, plugin::objects::*};
@@ -13,6 +16,7 @@ impl Readable for Pod {
     fn convert(core::Pod { metadata, spec, status, .. }: Self::Object) -> (Text, Self) {
         let (spec, status) = (spec.unwrap_or_default(), status.unwrap_or_default());
         let startup = startup(&spec, &status);
+        let unready = status.container_statuses.iter().flatten().find(|it| !it.ready).map(|it| it.name.as_str().into());
         let containers =
             [status.init_container_statuses, status.container_statuses, status.ephemeral_container_statuses];
         let mut states = containers.into_iter().flatten().flatten().map(|it| it.state.unwrap_or_default());
@@ -25,6 +29,12 @@ impl Readable for Pod {
             stopped: metadata.deletion_timestamp.is_some()
                 && states.all(|state| state.waiting.is_some() || state.terminated.is_some()),
             deleted: metadata.deletion_timestamp.as_ref().map(|time| time.0.as_second()),
+            finalizers: slim::meta(&metadata).finalizers,
+            changes_ownership: spec.security_context.as_ref().is_some_and(|it| {
+                it.fs_group.is_some() && it.fs_group_change_policy.as_deref() != Some("OnRootMismatch")
+            }),
+            component: component(&metadata, &spec).map(|it| Box::new(Component { unready, ..it })),
+            constraints: matches!(startup, Startup::Unscheduled(_)).then(|| Box::new(constraints(&spec))),
             startup,
             workload: workload(&metadata),
             volumes: (spec.volumes.iter().flatten())
@@ -35,8 +45,66 @@ impl Readable for Pod {
     }
 
     fn watched(self) -> Option<Self> {
-        self.may_need_attachments().then_some(Self { startup: Startup::Creating, ..self })
+        let startup = if self.startup == Startup::Creating { Startup::Creating } else { Startup::Mounted(None) };
+        self.has_storage().then_some(Self { startup, ..self })
     }
+}
+
+impl Readable for DaemonSet {
+    type Object = apps::DaemonSet;
+
+    const PAGE_SIZE: u32 = 250;
+
+    fn convert(apps::DaemonSet { metadata, spec, .. }: Self::Object) -> (Text, Self) {
+        let pod = spec.template.spec.unwrap_or_default();
+        let constraints = Constraints { is_daemon: true, ..constraints(&pod) };
+        (key(&metadata), Self { component: component(&metadata, &pod), constraints })
+    }
+}
+
+fn constraints(spec: &core::PodSpec) -> Constraints {
+    let label = |(key, value): (&String, &String)| core::NodeSelectorRequirement {
+        key: key.clone(),
+        operator: "In".into(),
+        values: Some(vec![value.clone()]),
+    };
+    let selector =
+        spec.node_selector.iter().flatten().map(|entry| {
+            vec![core::NodeSelectorTerm { match_expressions: Some(vec![label(entry)]), match_fields: None }]
+        });
+    let affinity = spec.affinity.as_ref().and_then(|it| it.node_affinity.as_ref());
+    let required = affinity.and_then(|it| it.required_during_scheduling_ignored_during_execution.clone());
+    Constraints {
+        affinities: selector.chain(required.map(|it| it.node_selector_terms)).map(Affinity).collect(),
+        tolerations: spec.tolerations.clone().unwrap_or_default(),
+        is_daemon: false,
+    }
+}
+
+/// Drivers run Kubernetes' own sidecars, and a node plugin needs the kubelet's registration directory.
+fn component(metadata: &ObjectMeta, spec: &core::PodSpec) -> Option<Component> {
+    let names = || spec.containers.iter().flat_map(|it| [Some(&it.name), it.image.as_ref()]).flatten();
+    let paths = || spec.volumes.iter().flatten().filter_map(|it| Some(&it.host_path.as_ref()?.path));
+    let signs = [
+        ("registrar", Role::NodePlugin),
+        ("plugins_registry", Role::NodePlugin),
+        ("attacher", Role::Attacher),
+        ("provisioner", Role::Provisioner),
+    ];
+    let has = |sign: &str| names().chain(paths()).any(|text| text.contains(sign));
+    let roles: Vec<_> = signs.into_iter().filter(|(sign, _)| has(sign)).map(|(_, role)| role).collect();
+    if roles.is_empty() {
+        return None;
+    }
+    let arguments = spec.containers.iter().flat_map(|it| it.command.iter().chain(&it.args).flatten());
+    let variables = spec.containers.iter().flat_map(|it| it.env.iter().flatten()).filter_map(|it| it.value.as_ref());
+    let join = |texts: Vec<&String>| Vec::from_iter(texts.into_iter().map(String::as_str)).join(" ").into();
+    Some(Component {
+        roles,
+        unready: None,
+        names: join(names().chain(&metadata.name).collect()),
+        settings: join(arguments.chain(variables).chain(paths()).collect()),
+    })
 }
 
 /// The kubelet mounts all volumes before it makes the sandbox, pulls an image or starts a container.
@@ -90,10 +158,10 @@ fn trouble(container: &core::ContainerStatus) -> Option<String> {
 /// A Deployment's ReplicaSet is named after it and the hash of its template.
 fn workload(pod: &ObjectMeta) -> Option<Workload> {
     let owner = pod.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))?;
+    let named = |kind| Workload { kind, name: owner.name.as_str().into(), revision: None };
     match &*owner.kind {
-        "StatefulSet" => {
-            Some(Workload { kind: WorkloadKind::StatefulSet, name: owner.name.as_str().into(), revision: None })
-        }
+        "DaemonSet" => Some(named(WorkloadKind::DaemonSet)),
+        "StatefulSet" => Some(named(WorkloadKind::StatefulSet)),
         "ReplicaSet" => {
             let hash = pod.labels.as_ref()?.get("pod-template-hash")?;
             let name = owner.name.strip_suffix(hash)?.strip_suffix('-')?.into();
@@ -110,6 +178,9 @@ fn pod_source(pod: &ObjectMeta, volume: &core::Volume) -> PodSource {
     }
     if volume.ephemeral.is_some() {
         return claim(&format!("{}-{}", text(&pod.name), volume.name), ClaimOwner::Pod);
+    }
+    if let Some(csi) = &volume.csi {
+        return PodSource::Ephemeral(csi.driver.as_str().into());
     }
     let metadata = ObjectMeta { name: Some(volume.name.clone()), ..ObjectMeta::default() };
     inline_spec(pod, volume).map_or(PodSource::Other, |spec| PodSource::Inline(slim::volume_spec(&metadata, &spec)))

@@ -4,6 +4,7 @@ mod client;
 mod config;
 mod convert;
 mod convert_pod;
+mod convert_volume;
 mod readable;
 mod reads;
 mod watch;
@@ -29,7 +30,13 @@ type Addition = Box<dyn FnOnce(&mut Snapshot)>;
 
 impl Cluster {
     pub async fn connect(flags: &Connection) -> Result<Self> {
-        Ok(Self { client: client::new(config::load(flags).await?)? })
+        let client = client::new(config::load(flags).await?, flags.request_timeout)?;
+        Ok(Self { client, skips_undecodable: false })
+    }
+
+    /// For a report, which is of use without an object that cannot be decoded. A safety check is not.
+    pub fn skipping_undecodable(self) -> Self {
+        Self { skips_undecodable: true, ..self }
     }
 
     /// Runs `decision` on the cluster as it is now.
@@ -69,6 +76,7 @@ impl Cluster {
             Kind::Claim => self.answer_as::<Claim>(query).await,
             Kind::CsiDriver => self.answer_as::<CsiDriver>(query).await,
             Kind::CsiNode => self.answer_as::<CsiNode>(query).await,
+            Kind::DaemonSet => self.answer_as::<DaemonSet>(query).await,
             Kind::Deployment => self.answer_as::<Deployment>(query).await,
             Kind::Event => self.answer_as::<Event>(query).await,
             Kind::Lease => self.answer_as::<Lease>(query).await,
@@ -76,6 +84,7 @@ impl Cluster {
             Kind::Pod => self.answer_as::<Pod>(query).await,
             Kind::Secret => self.answer_as::<Secret>(query).await,
             Kind::StatefulSet => self.answer_as::<StatefulSet>(query).await,
+            Kind::StorageClass => self.answer_as::<StorageClass>(query).await,
             Kind::Volume => self.answer_as::<Volume>(query).await,
         }
     }

@@ -3,20 +3,28 @@
 use anyhow::{Context, Result, anyhow};
 use http::StatusCode;
 use k8s_openapi::{ByteString, api::core::v1};
-use kube::{Api, api::ListParams};
+use kube::{
+    Api, Resource,
+    api::{ListParams, ObjectList},
+    core::DeserializeGuard,
+};
 
 use super::{
     client::{ApiError, ResourceScope, is_name},
-    readable::Readable,
+    readable::{Readable, key},
 };
 use crate::{
     model::{SecretRef, Secrets, Sensitive},
-    plugin::snapshot::{Query, Scope, Table, split},
+    plugin::{
+        snapshot::{Query, Scope, Table, split},
+        terminal,
+    },
 };
 
 /// The API server, as one user sees it.
 pub struct Cluster {
     pub(super) client: kube::Client,
+    pub(super) skips_undecodable: bool,
 }
 
 impl Cluster {
@@ -25,8 +33,8 @@ impl Cluster {
         self.client.default_namespace()
     }
 
-    pub(super) fn api<T: Readable>(&self, namespace: Option<&str>) -> Api<T::Object> {
-        <T::Object as kube::Resource>::Scope::api(self.client.clone(), namespace)
+    pub(super) fn api<K: Resource<DynamicType = (), Scope: ResourceScope>>(&self, namespace: Option<&str>) -> Api<K> {
+        K::Scope::api(self.client.clone(), namespace)
     }
 
     pub(super) async fn read<T: Readable>(&self, query: &Query) -> Result<Table<T>, ApiError> {
@@ -35,7 +43,7 @@ impl Cluster {
         if !key.splitn(2, '/').all(is_name) {
             return Ok(Table::new());
         }
-        match self.api::<T>(Some(namespace)).get(name).await.map_err(|error| ApiError::new(query, error)) {
+        match self.api::<T::Object>(Some(namespace)).get(name).await.map_err(|error| ApiError::new(query, error)) {
             Err(error) if error.is_not_found() => Ok(Table::new()),
             found => Ok([T::convert(found?)].into()),
         }
@@ -45,12 +53,11 @@ impl Cluster {
         if !query.scope.namespace().is_none_or(is_name) {
             return Ok(Table::new());
         }
-        let api = self.api::<T>(query.scope.namespace());
         let mut page = ListParams { field_selector: field_selector(&query.scope), ..ListParams::default() };
         page.limit = Some(T::PAGE_SIZE);
         let mut found = Table::new();
         loop {
-            match api.list(&page).await.map_err(|error| ApiError::new(query, error)) {
+            match self.page::<T>(query.scope.namespace(), &page).await.map_err(|error| ApiError::new(query, error)) {
                 // The continue token has expired.
                 Err(error) if error.is(StatusCode::GONE) && page.continue_token.take().is_some() => found.clear(),
                 Err(error) => return Err(error),
@@ -63,6 +70,22 @@ impl Cluster {
                 }
             }
         }
+    }
+
+    /// Decoding objects one by one is much slower, so only a page that needs it is fetched again for that.
+    async fn page<T: Readable>(
+        &self,
+        namespace: Option<&str>,
+        page: &ListParams,
+    ) -> kube::Result<ObjectList<T::Object>> {
+        match self.api(namespace).list(page).await {
+            Err(kube::Error::SerdeError(_)) => {}
+            decoded => return decoded,
+        }
+        let ObjectList { types, metadata, items } =
+            self.api::<DeserializeGuard<T::Object>>(namespace).list(page).await?;
+        let items = items.into_iter().filter_map(|it| decoded::<T>(it, self.skips_undecodable).transpose());
+        Ok(ObjectList { types, metadata, items: items.collect::<kube::Result<_>>()? })
     }
 
     /// The values, which only `mount` needs.
@@ -82,6 +105,20 @@ impl Cluster {
         });
         entries.collect::<Result<_>>().map(Sensitive)
     }
+}
+
+pub(super) fn decoded<T: Readable>(object: DeserializeGuard<T::Object>, skip: bool) -> kube::Result<Option<T::Object>> {
+    let invalid = match object.0 {
+        Ok(object) => return Ok(Some(object)),
+        Err(invalid) => invalid,
+    };
+    let complaint =
+        format!("{} {} cannot be decoded: {:.200}", T::Object::kind(&()), key(&invalid.metadata), invalid.error);
+    if !skip {
+        return Err(kube::Error::Service(complaint.into()));
+    }
+    terminal::warn(format!("{complaint}; it is left out"));
+    Ok(None)
 }
 
 pub(super) fn field_selector(scope: &Scope) -> Option<String> {

@@ -8,21 +8,22 @@ use futures::{
     stream::{self, LocalBoxStream, SelectAll},
 };
 use http::StatusCode;
-use kube::runtime::watcher::{self, Event, watcher};
+use kube::{
+    core::DeserializeGuard,
+    runtime::watcher::{self, Event, watcher},
+};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
     client::ApiError,
-    readable::Readable,
-    reads::{Cluster, field_selector},
+    readable::{Readable, key},
+    reads::{Cluster, decoded, field_selector},
 };
-use crate::{
-    model::Text,
-    plugin::{
-        exit::Refusal,
-        snapshot::{Answer, Kind, Query, Scope, Snapshot, Table},
-        terminal,
-    },
+use crate::plugin::{
+    exit::Refusal,
+    objects::{Attachment, Claim, CsiDriver, CsiNode, Node, Pod, Volume},
+    snapshot::{Answer, Kind, Query, Scope, Snapshot, Table},
+    terminal,
 };
 
 /// Changes come in bursts, and deciding once for each burst is enough.
@@ -56,10 +57,23 @@ pub struct Watches {
 }
 
 impl Watches {
+    /// All that says where volumes are wanted and where they are.
+    pub fn of_all_volumes(cluster: &Cluster) -> Self {
+        Self::default()
+            .of::<Pod>(cluster, Scope::All)
+            .of::<Claim>(cluster, Scope::All)
+            .of::<Volume>(cluster, Scope::All)
+            .of::<Attachment>(cluster, Scope::All)
+            .of::<Node>(cluster, Scope::All)
+            .of::<CsiNode>(cluster, Scope::All)
+            .of::<CsiDriver>(cluster, Scope::All)
+    }
+
     /// Adds a watch. Each kind may have one.
     pub fn of<T: Readable>(mut self, cluster: &Cluster, scope: Scope) -> Self {
         let config = watcher::Config { field_selector: field_selector(&scope), ..watcher::Config::default() };
-        let (api, config) = (cluster.api::<T>(None), config.timeout(WATCH_SECONDS).page_size(T::PAGE_SIZE));
+        let (api, config) =
+            (cluster.api::<DeserializeGuard<T::Object>>(None), config.timeout(WATCH_SECONDS).page_size(T::PAGE_SIZE));
         let start = move || watcher(api.clone(), config.clone()).boxed();
         // A watcher does not say when it has recovered, and from some errors it never does. So each error ends it.
         let events = stream::unfold((Some(start()), start), |(running, start)| async move {
@@ -75,7 +89,11 @@ impl Watches {
             Some((event, (running, start)))
         });
         let (query, mut listed) = (Query { kind: T::KIND, scope }, Table::<T>::new());
-        let updates = events.filter_map(move |event| std::future::ready(update(&query, &mut listed, event)));
+        let skip = cluster.skips_undecodable;
+        let updates = events.filter_map(move |event| {
+            let failed = |error| Some(Update::Failed(T::KIND, api_error(T::KIND, error)));
+            std::future::ready(event.and_then(|event| update(&query, &mut listed, event, skip)).unwrap_or_else(failed))
+        });
         self.updates.push(updates.boxed_local());
         self.unlisted.insert(T::KIND);
         self
@@ -100,7 +118,7 @@ impl Watches {
         Ok(())
     }
 
-    fn is_current(&self) -> bool {
+    pub fn is_current(&self) -> bool {
         self.unlisted.is_empty() && self.stale.is_empty()
     }
 
@@ -134,41 +152,40 @@ impl Watches {
 fn update<T: Readable>(
     query: &Query,
     listed: &mut Table<T>,
-    event: watcher::Result<Event<T::Object>>,
-) -> Option<Update> {
+    event: Event<DeserializeGuard<T::Object>>,
+    skip_undecodable: bool,
+) -> watcher::Result<Option<Update>> {
+    let watched = |object| {
+        let object = decoded::<T>(object, skip_undecodable).map_err(watcher::Error::WatchFailed)?;
+        watcher::Result::Ok(object.map(T::convert).and_then(|(key, object)| Some((key, object.watched()?))))
+    };
     match event {
-        Ok(Event::Init) => listed.clear(),
-        Ok(Event::InitApply(object)) => listed.extend(watched(object)),
-        Ok(Event::InitDone) => {
+        Event::Init => listed.clear(),
+        Event::InitApply(object) => listed.extend(watched(object)?),
+        Event::InitDone => {
             let whole = mem::take(listed);
             let replace = |snapshot: &mut Snapshot| {
                 *T::table_mut(snapshot) = whole;
                 true
             };
-            return Some(Update::Listed(query.clone(), Box::new(replace)));
+            return Ok(Some(Update::Listed(query.clone(), Box::new(replace))));
         }
-        Ok(Event::Apply(object)) => {
-            let (key, object) = watched::<T>(object)?;
+        Event::Apply(object) => {
+            let Some((key, object)) = watched(object)? else { return Ok(None) };
             // Most changes, such as a Node's heartbeat, are to fields that we drop.
             let put = move |snapshot: &mut Snapshot| {
                 let changed = T::table(snapshot).get(&key) != Some(&object);
                 T::table_mut(snapshot).insert(key, object);
                 changed
             };
-            return Some(Update::Changed(Box::new(put)));
+            return Ok(Some(Update::Changed(Box::new(put))));
         }
-        Ok(Event::Delete(object)) => {
-            let (key, _) = T::convert(object);
-            return Some(Update::Changed(Box::new(move |snapshot| T::table_mut(snapshot).remove(&key).is_some())));
+        Event::Delete(object) => {
+            let key = key(kube::Resource::meta(&object));
+            return Ok(Some(Update::Changed(Box::new(move |snapshot| T::table_mut(snapshot).remove(&key).is_some()))));
         }
-        Err(error) => return Some(Update::Failed(T::KIND, api_error(T::KIND, error))),
     }
-    None
-}
-
-fn watched<T: Readable>(object: T::Object) -> Option<(Text, T)> {
-    let (key, object) = T::convert(object);
-    Some((key, object.watched()?))
+    Ok(None)
 }
 
 fn api_error(kind: Kind, error: watcher::Error) -> ApiError {

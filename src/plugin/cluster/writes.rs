@@ -87,7 +87,7 @@ impl Cluster {
 
     async fn patch<T: Readable>(&self, name: &str, metadata: Value) -> Result<Write, ApiError> {
         let patch = Patch::Merge(json!({"metadata": metadata}));
-        let patched = self.api::<T>(None).patch(name, &PatchParams::default(), &patch).await;
+        let patched = self.api::<T::Object>(None).patch(name, &PatchParams::default(), &patch).await;
         outcome(format!("patch {} {name}", T::KIND.plural()), patched)
     }
 }

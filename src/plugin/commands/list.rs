@@ -12,8 +12,7 @@ use crate::plugin::{
     cli::{DataFormat, Format, List},
     cluster::{Cluster, Watches},
     decide::rows::{self, Row, State},
-    objects::{Attachment, Claim, CsiDriver, Node, Pod, Volume},
-    snapshot::{Kind, Scope, split},
+    snapshot::{Kind, split},
     terminal::{self, Palette},
 };
 
@@ -36,13 +35,7 @@ pub async fn list(cluster: &Cluster, flags: &List, namespace: Option<&str>) -> R
         });
     }
 
-    let mut watches = Watches::default()
-        .of::<Pod>(cluster, Scope::All)
-        .of::<Claim>(cluster, Scope::All)
-        .of::<Volume>(cluster, Scope::All)
-        .of::<Attachment>(cluster, Scope::All)
-        .of::<Node>(cluster, Scope::All)
-        .of::<CsiDriver>(cluster, Scope::All);
+    let mut watches = Watches::of_all_volumes(cluster);
     let mut before = Vec::new();
     loop {
         watches.changed().await?;

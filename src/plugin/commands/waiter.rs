@@ -36,8 +36,12 @@ impl<'a> Waiter<'a> {
         Self { cluster, start: Instant::now(), limit }
     }
 
+    pub fn time_left(&self) -> Duration {
+        self.limit.saturating_sub(self.start.elapsed())
+    }
+
     pub fn ensure_time_left(&self, state: String) -> Result<Duration> {
-        match self.limit.saturating_sub(self.start.elapsed()) {
+        match self.time_left() {
             Duration::ZERO => bail!(TimedOut(state)),
             left => Ok(left),
         }

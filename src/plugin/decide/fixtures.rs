@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    model::{self, Orphan, OrphanKind, OrphanNotes, Profile, Text, fixtures},
+    model::{self, Orphan, OrphanKind, OrphanNotes, Profile, Text, fixtures, names},
     plugin::{
         objects::*,
         snapshot::{Answer, Kind, Query, Snapshot, SnapshotItem, Stop},
@@ -32,7 +32,7 @@ impl World {
             let registration =
                 Registration { driver: disk().driver, node_id: format!("id-{node}").into(), limit: None };
             world.put(node, Node { managed: true, ..Node::default() });
-            world.put(node, CsiNode(vec![registration]));
+            world.put(node, CsiNode { drivers: vec![registration], migrated: Vec::new() });
         }
         world.volume("data", "disk");
         world.pod("web", "data", "a");
@@ -90,6 +90,11 @@ impl World {
         self.edit::<Node>(node).out_of_service = true;
     }
 
+    pub fn lease(&mut self, holder: Option<&str>, renewed: i64) {
+        let lease = Lease { holder: holder.map(Text::from), renewed, duration: 15 };
+        self.put(&format!("system/{}", names::lease(&disk().driver)), lease);
+    }
+
     /// A warning about the object with this UID, later than all before it.
     pub fn event(&mut self, about: &str, reason: &str, message: &str) -> &mut Event {
         let version = Event::table(&self.stock).len() as u64;
@@ -102,13 +107,7 @@ impl World {
         let key: Text = format!("ns/{name}").into();
         self.put(
             &key,
-            Claim {
-                uid: key.clone(),
-                controller: None,
-                phase: "Bound".into(),
-                volume: Some(name.into()),
-                deleting: None,
-            },
+            Claim { uid: key.clone(), phase: "Bound".into(), volume: Some(name.into()), ..Claim::default() },
         );
         let (spec, claim) = (Ok(fixtures::spec(handle)), Some(ClaimRef { uid: key.clone(), key }));
         let mount_mode = ["ReadWriteOnce"].into_iter().collect();
@@ -116,7 +115,12 @@ impl World {
             name,
             Volume {
                 core: model::Volume { spec, ..fixtures::volume(name) },
-                node_affinity: None,
+                affinity: None,
+                migrated_affinity: None,
+                terms: Terms::default(),
+                phase: "Bound".into(),
+                goes_with_claim: false,
+                failure: None,
                 is_csi: true,
                 claim,
                 mount_mode,
@@ -138,6 +142,10 @@ impl World {
             deleted: None,
             startup: Startup::Creating,
             workload: None,
+            finalizers: [].into(),
+            changes_ownership: false,
+            component: None,
+            constraints: None,
             volumes,
         };
         self.put(&key, pod)
@@ -150,7 +158,7 @@ impl World {
 
     pub fn request_as(&mut self, name: &str, volume: &str, node: &str) -> &mut Attachment {
         let core = model::Attachment { meta: fixtures::meta(name), ..fixtures::attachment(volume, node) };
-        self.put(name, Attachment { core, created: 0, publish_context: Default::default(), error: None })
+        self.put(name, Attachment { core, created: 0, written: 0, publish_context: Default::default(), error: None })
     }
 
     pub fn attach(&mut self, node: &str) -> &mut Attachment {

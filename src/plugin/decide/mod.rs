@@ -1,5 +1,6 @@
 //! Every judgement of the plugin, as pure functions of a [`Snapshot`](super::snapshot::Snapshot).
 
+mod errors;
 #[cfg(test)]
 mod fixtures;
 pub mod guard;
@@ -8,6 +9,9 @@ pub mod rows;
 pub mod status;
 mod whereabouts;
 pub mod why;
+
+/// Twice the default timeout of a call. Until then, no news is what a healthy driver gives too.
+const USUAL_SECONDS: i64 = 30;
 
 /// A span of seconds, as short as kubectl's ages.
 pub fn age(seconds: i64) -> String {

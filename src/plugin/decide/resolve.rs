@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use super::age;
 use crate::{
-    model::{Source, Spec, Text, disk, names},
+    model::{Origin, Source, Spec, Text, disk, in_tree, names},
     plugin::{
         objects::{Attachment, Claim, ClaimOwner, CsiNode, Disk, Lease, Node, Pod, PodSource, Volume},
         snapshot::{Decided, Snapshot},
@@ -36,25 +37,49 @@ pub fn is_bound_to(volume: &Volume, claim: &Claim) -> bool {
     volume.claim.as_ref().is_some_and(|reference| reference.uid == claim.uid)
 }
 
-/// The CSI volume behind one of `pod`'s sources, and its PersistentVolume unless it is inline.
+/// The PersistentVolume behind one of `pod`'s sources.
+pub fn bound_volume<'a>(snapshot: &'a Snapshot, pod: &Pod, source: &PodSource) -> Decided<Option<&'a Volume>> {
+    let PodSource::Claim { key, owner } = source else { return Ok(None) };
+    let Ok((claim, name)) = claim(snapshot, pod, key, *owner)? else { return Ok(None) };
+    Ok(snapshot.get::<Volume>(name)?.filter(|volume| is_bound_to(volume, claim)))
+}
+
+/// The disk of a CSI driver behind one of `pod`'s sources, and its PersistentVolume unless it is inline.
 pub fn source<'a>(
     snapshot: &'a Snapshot,
     pod: &Pod,
     source: &'a PodSource,
 ) -> Decided<Option<(&'a Spec, Option<&'a Volume>)>> {
-    Ok(match source {
-        PodSource::Other => None,
-        PodSource::Inline(spec) => spec.as_ref().ok().map(|spec| (spec, None)),
-        PodSource::Claim { key, owner } => {
-            let Ok((claim, name)) = claim(snapshot, pod, key, *owner)? else { return Ok(None) };
-            let volume = snapshot.get::<Volume>(name)?.filter(|volume| is_bound_to(volume, claim));
-            volume.and_then(|volume| Some((volume.core.spec.as_ref().ok()?, Some(volume))))
-        }
-    })
+    let volume = bound_volume(snapshot, pod, source)?;
+    let spec = match source {
+        PodSource::Inline(spec) => spec.as_ref().ok(),
+        _ => volume.and_then(|volume| volume.core.spec.as_ref().ok()),
+    };
+    match (spec, &pod.node) {
+        (Some(spec), Some(node)) if !is_served_by_driver(snapshot, spec, node)? => Ok(None),
+        _ => Ok(spec.map(|spec| (spec, volume))),
+    }
+}
+
+/// The CSI driver that mounts one of `pod`'s sources.
+pub fn driver_of<'a>(snapshot: &'a Snapshot, pod: &Pod, of: &'a PodSource) -> Decided<Option<&'a Text>> {
+    match of {
+        PodSource::Ephemeral(driver) => Ok(Some(driver)),
+        _ => Ok(source(snapshot, pod, of)?.map(|(spec, _)| &spec.profile.driver)),
+    }
+}
+
+/// Kubernetes keeps an in-tree volume to itself on a node whose CSINode does not list its plugin as migrated.
+pub fn is_served_by_driver(snapshot: &Snapshot, Spec { profile, .. }: &Spec, node: &str) -> Decided<bool> {
+    let Some(plugin) = in_tree::plugin_name(&profile.driver).filter(|_| profile.origin == Origin::InTree) else {
+        return Ok(true);
+    };
+    Ok(snapshot.get::<CsiNode>(node)?.is_none_or(|it| it.migrated.iter().any(|name| name == plugin)))
 }
 
 /// A pod that has yet to get a disk.
 pub struct Waiting<'a> {
+    pub pod: &'a Pod,
     pub node: &'a Text,
     pub disk: Disk,
 }
@@ -65,7 +90,7 @@ pub fn waiting_pods(snapshot: &Snapshot) -> Decided<Vec<Waiting<'_>>> {
         let Some(node) = &pod.node else { continue };
         for volume in &pod.volumes {
             let disk = source(snapshot, pod, &volume.source)?.map(|(spec, _)| Disk::of(spec));
-            waiting.extend(disk.map(|disk| Waiting { node, disk }));
+            waiting.extend(disk.map(|disk| Waiting { pod, node, disk }));
         }
     }
     Ok(waiting)
@@ -83,7 +108,7 @@ pub fn possible_users<'a>(
     for pod in pods.into_iter().filter(|pod| !pod.is_finished()) {
         for volume in &pod.volumes {
             let uses = match &volume.source {
-                PodSource::Other => false,
+                PodSource::Ephemeral(_) | PodSource::Other => false,
                 PodSource::Inline(spec) => {
                     spec.as_ref().is_ok_and(|spec| disk.is_some_and(|disk| Disk::of(spec).is(disk)))
                 }
@@ -168,7 +193,9 @@ pub fn node_id<'a>(snapshot: &'a Snapshot, node: &str, driver: &str) -> Decided<
 }
 
 pub fn keys(pods: &[&Pod]) -> String {
-    pods.iter().map(|pod| &*pod.key).collect::<Vec<_>>().join(", ")
+    const MAX_NAMED: usize = 3;
+    let named = Vec::from_iter(pods.iter().take(MAX_NAMED).map(|pod| &*pod.key)).join(", ");
+    if pods.len() > MAX_NAMED { format!("{named} and {} more", pods.len() - MAX_NAMED) } else { named }
 }
 
 /// The single-node disks that are attached to more than one node, each with a name to call it by.
@@ -218,6 +245,17 @@ impl<'a> Leader<'a> {
             (None, _) => Self::Nobody,
             (Some(holder), silence) if silence > lease.duration => Self::Expired(holder, silence),
             (Some(holder), _) => Self::Live(holder),
+        }
+    }
+
+    /// What shows that the Lease with this key has no live holder.
+    pub fn vacancy(&self, key: &str) -> Option<String> {
+        match self {
+            Self::Live(_) => None,
+            Self::Nobody => Some(format!("nobody holds Lease {key}")),
+            Self::Expired(holder, silence) => {
+                Some(format!("Lease {key} has expired; {holder} renewed it {} ago", age(*silence)))
+            }
         }
     }
 }

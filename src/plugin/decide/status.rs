@@ -2,20 +2,21 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
 };
 
 use serde::Serialize;
 
 use super::{
-    resolve::{self, Leader},
+    USUAL_SECONDS, age, errors,
+    resolve::{self, Leader, Waiting},
     whereabouts::ShownOrphan,
 };
 use crate::{
     model::Text,
     plugin::{
         objects::{Attachment, CsiDriver, Node, Volume},
-        snapshot::{Decided, Snapshot, visible},
+        snapshot::{Decided, Snapshot, split, visible},
     },
 };
 
@@ -23,6 +24,9 @@ use crate::{
 #[serde(rename_all = "camelCase")]
 pub struct DriverStatus {
     pub driver: Text,
+    pub healthy: bool,
+    /// The pods that are placed on a node and have yet to get one of its volumes, unless RBAC hides them.
+    pub waiting_pods: Option<usize>,
     pub lease: LeaseState,
     pub leader: Option<Text>,
     pub attached: usize,
@@ -36,6 +40,11 @@ pub struct DriverStatus {
     pub multi_attached: BTreeSet<Text>,
     /// The oldest first.
     pub orphans: Vec<VolumeOrphan>,
+    /// The oldest of the waiting pods, and its age.
+    #[serde(skip)]
+    waiting_pod: Option<(Text, i64)>,
+    #[serde(skip)]
+    is_leaderless: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -86,6 +95,55 @@ pub struct DeadNode {
     pub attachments: usize,
 }
 
+/// What is most wrong with a driver.
+pub struct Trouble {
+    pub message: String,
+    /// The command that says more.
+    pub next: String,
+    /// Otherwise work is merely under way.
+    pub is_fault: bool,
+}
+
+impl DriverStatus {
+    pub fn trouble(&self) -> Option<Trouble> {
+        let fault = |message, next| Some(Trouble { message, next, is_fault: true });
+        let why = |kind, name: &Text| format!("kubectl attachments why {kind}/{name}");
+        if let Some(volume) = self.multi_attached.first() {
+            return fault(format!("single-node volume {volume} is attached to two nodes"), why("pv", volume));
+        }
+        let oldest = self.attaching.oldest.iter().chain(&self.detaching.oldest).max_by_key(|it| it.seconds);
+        if self.is_leaderless {
+            return fault(
+                "no attacher leads".into(),
+                oldest.map_or("kubectl get leases -A".into(), |it| why("node", &it.node)),
+            );
+        }
+        if let Some(ErrorGroup { operation, message, pending: Pending { count, oldest: Some(first) } }) =
+            self.errors.first()
+        {
+            return fault(format!("the {operation} fails for {count}: {message}"), why("node", &first.node));
+        }
+        if let Some(DeadNode { node, state, attachments, .. }) = self.dead_nodes.first() {
+            return fault(format!("node {node} is {state} and holds {attachments}"), why("node", node));
+        }
+        if let Some(VolumeOrphan { volume, orphan }) = self.orphans.first() {
+            return fault(format!("volume {volume} is an orphan on node {}", orphan.node), why("pv", volume));
+        }
+        if let Some(Example { node, seconds, .. }) = oldest {
+            let count = self.attaching.count + self.detaching.count;
+            let message =
+                format!("{count} to attach or detach, the oldest for {}, and no status has an error", age(*seconds));
+            return Some(Trouble { message, next: why("node", node), is_fault: *seconds >= USUAL_SECONDS });
+        }
+        let message = "nothing is left to attach or detach".into();
+        self.waiting_pod.as_ref().map(|(pod, seconds)| {
+            let (namespace, name) = split(pod);
+            let next = format!("kubectl attachments why {name} -n {namespace}");
+            Trouble { message, next, is_fault: *seconds >= USUAL_SECONDS }
+        })
+    }
+}
+
 impl Pending {
     /// The attachments come oldest first.
     fn add(&mut self, Attachment { core, .. }: &Attachment, now: i64) {
@@ -112,6 +170,12 @@ pub fn all(snapshot: &Snapshot, now: i64) -> Decided<Vec<DriverStatus>> {
             orphans.entry(&spec.profile.driver).or_default().push(noted);
         }
     }
+    let waiting = visible(resolve::waiting_pods(snapshot))?;
+    let mut waiting_pods = BTreeMap::<_, BTreeSet<_>>::new();
+    for Waiting { pod, disk, .. } in waiting.iter().flatten() {
+        by_driver.entry(&disk.driver).or_default();
+        waiting_pods.entry(&disk.driver).or_default().insert((pod.created, &pod.key));
+    }
     // Before the costly part, which would be done again after each read.
     by_driver.keys().try_for_each(|driver| visible(resolve::lease(snapshot, driver)).map(drop))?;
     let multi_attached = resolve::multi_attached(snapshot)?;
@@ -119,13 +183,24 @@ pub fn all(snapshot: &Snapshot, now: i64) -> Decided<Vec<DriverStatus>> {
         let own = multi_attached.iter().filter(|(disk, _)| &disk.driver == driver).map(|(_, name)| name.clone());
         let mut orphans = orphans.remove(driver).unwrap_or_default();
         orphans.sort_by_key(|it| it.orphan.time);
-        Ok(DriverStatus { multi_attached: own.collect(), orphans, ..of_driver(snapshot, driver, attachments, now)? })
+        let pods = waiting_pods.get(driver);
+        let waiting_pods = waiting.as_ref().map(|_| pods.map_or(0, BTreeSet::len));
+        let oldest = pods.and_then(BTreeSet::first);
+        let waiting_pod = oldest.map(|(created, key)| ((*key).clone(), now.saturating_sub(*created)));
+        let rest = of_driver(snapshot, driver, attachments, now)?;
+        let status = DriverStatus { multi_attached: own.collect(), orphans, waiting_pods, waiting_pod, ..rest };
+        Ok(DriverStatus { healthy: status.trouble().is_none(), ..status })
     };
     by_driver.into_iter().map(status).collect()
 }
 
 fn of_driver(snapshot: &Snapshot, driver: &Text, mut attachments: Vec<&Attachment>, now: i64) -> Decided<DriverStatus> {
     let lease = visible(resolve::lease(snapshot, driver))?;
+    // An attacher that has given up leader election leaves its Lease behind, and works on.
+    let is_leaderless = lease.flatten().is_some_and(|(key, lease)| {
+        let is_outdated = attachments.iter().any(|it| it.core.attached && it.created > lease.renewed + lease.duration);
+        Leader::of(lease, now).vacancy(key).is_some() && !is_outdated
+    });
     let (lease, leader) = match lease.map(|found| found.map(|(_, lease)| Leader::of(lease, now))) {
         None => (LeaseState::Forbidden, None),
         Some(None) => (LeaseState::Missing, None),
@@ -133,8 +208,8 @@ fn of_driver(snapshot: &Snapshot, driver: &Text, mut attachments: Vec<&Attachmen
         Some(Some(Leader::Expired(holder, _))) => (LeaseState::Expired, Some(holder.clone())),
         Some(Some(Leader::Live(holder))) => (LeaseState::Held, Some(holder.clone())),
     };
-    let mut status = DriverStatus { driver: driver.clone(), lease, leader, ..DriverStatus::default() };
-    let (mut errors, mut by_node) = (BTreeMap::new(), BTreeMap::<_, usize>::new());
+    let mut status = DriverStatus { driver: driver.clone(), lease, leader, is_leaderless, ..DriverStatus::default() };
+    let (mut groups, mut by_node) = (HashMap::new(), BTreeMap::<_, usize>::new());
     attachments.sort_by_key(|it| it.core.requested_at);
     for attachment @ Attachment { core, error, .. } in attachments {
         *by_node.entry(&core.node).or_default() += 1;
@@ -144,14 +219,15 @@ fn of_driver(snapshot: &Snapshot, driver: &Text, mut attachments: Vec<&Attachmen
             (false, true) => status.attached += 1,
         }
         let Some(error) = error else { continue };
-        let (operation, volume) = (core.operation().verb(), core.volume_name());
-        let handle =
-            core.handle(volume.map(|name| snapshot.get::<Volume>(name)).transpose()?.flatten().map(|it| &it.core));
-        let names = [handle, volume, core.node_id.as_ref(), Some(&core.node)];
-        let new = || ErrorGroup { operation, message: error.message.clone(), pending: Pending::default() };
-        errors.entry((operation, cause(&error.message, &names))).or_insert_with(new).pending.add(attachment, now);
+        let volume = core.volume_name().map(|name| snapshot.get::<Volume>(name)).transpose()?.flatten();
+        let cause = errors::cause(attachment, volume.and_then(|it| it.core.handle()));
+        let group = *groups.entry(cause).or_insert(status.errors.len());
+        if group == status.errors.len() {
+            let (operation, message) = (core.operation().verb(), error.message.clone());
+            status.errors.push(ErrorGroup { operation, message, pending: Pending::default() });
+        }
+        status.errors[group].pending.add(attachment, now);
     }
-    status.errors = errors.into_values().collect();
     status.errors.sort_by_key(|group| Reverse(group.pending.count));
 
     for (name, attachments) in by_node {
@@ -166,21 +242,16 @@ fn of_driver(snapshot: &Snapshot, driver: &Text, mut attachments: Vec<&Attachmen
     Ok(status)
 }
 
-/// An error without what differs between volumes: their names, and words that look like IDs or times.
-fn cause(message: &str, names: &[Option<&Text>]) -> String {
-    let is_specific = |word: &&str| {
-        let bare = word.trim_matches(|it: char| !it.is_alphanumeric());
-        let is_status_code = bare.len() == 3 && bare.bytes().all(|it| it.is_ascii_digit());
-        names.iter().flatten().any(|name| bare == &***name || (name.len() > 3 && word.contains(&***name)))
-            || (bare.contains(|it: char| it.is_ascii_digit()) && !is_status_code)
-    };
-    message.split_whitespace().filter(|word| !is_specific(word)).collect::<Vec<_>>().join(" ")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plugin::decide::fixtures::{NOW, World, error};
+    use crate::{
+        model::OrphanKind,
+        plugin::{
+            decide::fixtures::{Edit, NOW, World, error},
+            objects::Startup,
+        },
+    };
 
     #[test]
     fn errors_are_grouped_by_cause_and_dead_nodes_are_named() {
@@ -204,5 +275,53 @@ mod tests {
         let dead = status.dead_nodes.iter().map(|it| (&*it.node, it.state, it.attachments));
         assert_eq!(Vec::from_iter(dead), [("b", "unreachable", 2), ("gone", "deleted", 1)]);
         assert_eq!((status.lease, status.multi_attached), (LeaseState::Missing, ["data".into()].into()));
+    }
+
+    #[test]
+    fn all_is_well_only_when_nothing_waits_or_is_left_over() {
+        fn run(world: &mut World) {
+            world.attach("a");
+            world.web().startup = Startup::Mounted(None);
+        }
+        let cases: [(Edit, Option<&str>); _] = [
+            (run, None),
+            (|w| _ = w.attach("a"), Some("nothing is left to attach")),
+            (|w| _ = w.request("a"), Some("no status has an error")),
+            (|w| w.request("a").error = error("no"), Some("attach fails for 1: no")),
+            (
+                |w| {
+                    run(w);
+                    w.kill("a")
+                },
+                Some("node a is unreachable"),
+            ),
+            (
+                |w| {
+                    run(w);
+                    w.orphan("b", OrphanKind::Listed);
+                },
+                Some("orphan"),
+            ),
+            (
+                |w| {
+                    run(w);
+                    w.lease(Some("x"), 0)
+                },
+                Some("no attacher leads"),
+            ),
+            (
+                |w| {
+                    run(w);
+                    w.lease(Some("x"), -100)
+                },
+                None,
+            ),
+        ];
+        for (edit, expected) in cases {
+            let status = World::with(edit).decide(|snapshot| all(snapshot, NOW)).unwrap().remove(0);
+            let trouble = status.trouble().map(|it| it.message);
+            assert_eq!((status.healthy, trouble.is_some()), (expected.is_none(), expected.is_some()), "{trouble:?}");
+            assert!(trouble.iter().zip(expected).all(|(found, part)| found.contains(part)), "{trouble:?}");
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use anyhow::Result;
 use serde_json::json;
-use testbed::Fault;
+use testbed::{Fault, Gate, Rights};
 
 use super::{BINARY, FAILED, Stage, finish};
 use crate::support::{assert_contains, first};
@@ -30,6 +30,27 @@ async fn kubeconfigs_are_merged_and_chosen_as_by_kubectl() -> Result<()> {
     for flags in ["-ndefault", "--context=testbed", &format!("--kubeconfig {}", admin.display())] {
         why(flags).await?.ok();
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn kubectls_connection_flags_need_no_kubeconfig() -> Result<()> {
+    let stage = Stage::new().await?;
+    let server = format!("--server={} --token={}", stage.cluster.url(), stage.cluster.token(Rights::Base));
+    let retry = async |flags: &str| {
+        let mut retry = stage.command(&format!("retry @v {flags}"))?;
+        retry.env("KUBECONFIG", stage.cluster.sandbox().path("absent"));
+        finish(retry).await
+    };
+    retry(&server).await?.fails(FAILED, "certificate");
+    retry(&format!("{server} --insecure-skip-tls-verify")).await?.ok();
+    let trusted = format!("{server} --certificate-authority={}", stage.cluster.ca_file().display());
+    retry(&trusted).await?.ok();
+    retry(&format!("{trusted} --token=wrong")).await?.fails(FAILED, "401");
+
+    let (proxy, gate) = (stage.proxy()?, Gate::new());
+    proxy.on_request(first(|_| true, Fault::Hold(gate.clone())));
+    stage.run(&format!("retry @v -s {} --request-timeout=1", proxy.url())).await?.fails(FAILED, "within 1 s");
     Ok(())
 }
 

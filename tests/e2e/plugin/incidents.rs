@@ -62,7 +62,7 @@ async fn the_advice_for_a_dead_node_frees_its_volume() -> Result<()> {
     stage.pod("new", "v", "a").await?;
 
     let found = cause(&stage, "@new").await?;
-    for part in ["HeldByDeadNode", "unreachable since 2020-01-02T03:04:05Z", "(Terminating)", "6 minutes"] {
+    for part in ["HeldByDeadNode", "unreachable since 2020-01-02T03:04:05Z", "(Terminating)", "powered off"] {
         assert_contains(&found, part);
     }
     assert_contains(&stage.run("status").await?.ok().out, &format!("{} is unreachable for", stage.b.name()));
@@ -96,8 +96,11 @@ async fn a_deleted_node_may_still_have_the_volume_mounted() -> Result<()> {
 
 #[tokio::test]
 async fn a_single_node_volume_on_two_nodes() -> Result<()> {
-    let (stage, _) = attached_pod().await?;
+    let (stage, pod) = attached_pod().await?;
+    pod.patch_status(json!({ "phase": "Running" })).await?;
     stage.attached("b").await?;
+    assert_contains(&cause(&stage, "@web").await?, "HeldByOtherNode");
+    stage.report_in_use(&stage.b).await?;
     assert_contains(&cause(&stage, "@web").await?, "MultiAttached");
     for command in ["list --problems", "status"] {
         assert_contains(
@@ -176,8 +179,28 @@ async fn what_keeps_a_deleted_volume_and_its_attachment() -> Result<()> {
     assert_contains(&cause(&stage, "pv/@v").await?, "kept only by finalizer example.com/keep");
     stage.pv.delete().await?;
     let tree = stage.run("why pv/@v").await?.ok().out;
+    assert_contains(&tree, "still bound to claim");
+    stage.claim.remove().await?;
+    let tree = stage.run("why pv/@v").await?.ok().out;
     assert_contains(&tree, &format!("held by {}; VolumeAttachment {}", stage.finalizer(), attachment.name()));
+    assert_contains(tree.lines().next().unwrap_or_default(), "kept only by finalizer example.com/keep");
     Ok(())
+}
+
+#[tokio::test]
+async fn the_last_resort_for_a_machine_that_is_gone_ends_its_attachment() -> Result<()> {
+    let stage = Stage::new().await?;
+    let _attacher = stage.start(&[NO_RETRY])?;
+    let attachment = stage.attachment("v", "a").await?;
+    attachment.attached().await?;
+    stage.driver.on_unpublish(always(Answer::fail(Code::NotFound, "there is no such server")));
+    attachment.delete().await?;
+    attachment.detach_error().await?;
+    let found = cause(&stage, "pv/@v").await?;
+    assert_contains(&found, "Only once the storage system shows");
+    let (_, patch) = found.split_once("finalizer: kubectl ").context(found.clone())?;
+    crate::repository::output(stage.cluster.kubectl()?.args(patch.split(' ').map(|it| it.trim_matches('\''))))?;
+    attachment.gone().await
 }
 
 #[tokio::test]

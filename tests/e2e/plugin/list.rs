@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use testbed::{Cluster, Feature, Options, Scene};
 
-use super::{REFUSED, Stage, ephemeral, finish, kubectl, pod_with};
+use super::{FAILED, REFUSED, Stage, ephemeral, finish, kubectl, pod_with};
 use crate::support::assert_contains;
 
 const EBS: &str = "ebs.csi.aws.com";
@@ -111,6 +111,23 @@ async fn a_watch_shows_each_change() -> Result<()> {
     watch.logged("detaching").await?;
     attachment.force_delete().await?;
     watch.logged("gone").await.map(drop)
+}
+
+#[tokio::test]
+async fn an_object_that_cannot_be_decoded_is_left_out_of_reports_but_stops_a_safety_check() -> Result<()> {
+    let scene = Scene::new(Cluster::start(Options::default()).await?, crate::binary())?.with_prefix("");
+    scene.volume("v", "n").await?;
+    // The API server takes a later time than our library does.
+    scene.pod("odd", "v", "n").await?.patch_status(json!({ "startTime": "9999-12-31T23:59:59Z" })).await?;
+    for line in ["list", "status", "why node/n"] {
+        assert_contains(&finish(kubectl(&scene.cluster, line)?).await?.ok().err, "it is left out");
+    }
+    let watch = scene.cluster.sandbox().spawn("list", &mut kubectl(&scene.cluster, "list --watch")?)?;
+    watch.logged("Pod default/odd cannot be decoded").await?;
+    watch.logged("attaching").await?;
+    scene.pv("w").await?;
+    finish(kubectl(&scene.cluster, "attach w --node n")?).await?.fails(FAILED, "Pod default/odd cannot be decoded");
+    Ok(())
 }
 
 #[tokio::test]

@@ -130,7 +130,7 @@ impl Stage {
 
     /// The flag that acts as a user who may do all that the plugin does, except with `hidden`.
     async fn without(&self, hidden: &str) -> Result<String> {
-        let all = "pods persistentvolumeclaims persistentvolumes nodes secrets volumeattachments csinodes csidrivers leases events";
+        let all = "pods persistentvolumeclaims persistentvolumes nodes secrets volumeattachments csinodes csidrivers leases events daemonsets";
         let resources: Vec<_> = all.split(' ').filter(|resource| *resource != hidden).collect();
         let rules = json!([{ "apiGroups": ["*"], "resources": resources, "verbs": ["*"] }]);
         self.user(&format!("without{hidden}"), rules).await

@@ -4,8 +4,8 @@ use anyhow::Result;
 use serde_json::json;
 use testbed::{Answer, Code, Feature};
 
-use super::{FAILED, Stage, ephemeral, pod_with};
-use crate::support::{always, assert_contains, kept, using_secret};
+use super::{FAILED, Stage, TIMED_OUT, ephemeral, pod_with};
+use crate::support::{NO_RETRY, always, assert_contains, kept, using_secret};
 
 /// The stage, with the pod `web` on the node `a`.
 async fn stage() -> Result<Stage> {
@@ -14,13 +14,13 @@ async fn stage() -> Result<Stage> {
     Ok(stage)
 }
 
-/// Checks that one link is marked, that it says `diagnosis`, and that a next step follows. Returns the whole tree.
+/// Checks that the one verdict comes first, that it says `diagnosis`, and that a next step follows. Returns it all.
 async fn diagnoses(stage: &Stage, flags: &str, diagnosis: &str) -> Result<String> {
-    let tree = stage.run(&format!("why pod/@web {flags}")).await?.ok().out;
-    let marked: Vec<_> = tree.split('✗').skip(1).map(|rest| rest.lines().take(2).collect::<Vec<_>>()).collect();
-    let diagnosis = diagnosis.replace('@', &stage.name(""));
-    assert!(matches!(&marked[..], [lines] if lines[0].contains(&diagnosis) && lines[1].contains("Next: ")), "{tree}");
-    Ok(tree)
+    let page = stage.run(&format!("why pod/@web {flags}")).await?.ok().out;
+    let (lines, diagnosis) = (Vec::from_iter(page.lines()), diagnosis.replace('@', &stage.name("")));
+    assert!(lines[0].starts_with('✗') && lines[0].contains(&diagnosis) && lines[1].contains("Next: "), "{page}");
+    assert_eq!(page.matches('✗').count(), 1, "{page}");
+    Ok(page)
 }
 
 async fn says(stage: &Stage, diagnosis: &str) -> Result<()> {
@@ -73,7 +73,7 @@ async fn a_driver_missing_from_the_csinode() -> Result<()> {
     let stage = stage().await?;
     let csi_node = stage.api.object(format!("/apis/storage.k8s.io/v1/csinodes/{}", stage.a.name()));
     csi_node.patch(json!({ "spec": { "drivers": [] } })).await?;
-    says(&stage, &format!("CSINode @a: driver {} is missing", stage.driver.name())).await
+    says(&stage, &format!("driver {} is not registered on node @a", stage.driver.name())).await
 }
 
 #[tokio::test]
@@ -85,7 +85,7 @@ async fn a_node_at_its_limit() -> Result<()> {
     for drivers in [json!([]), json!([driver])] {
         csi_node.patch(json!({ "spec": { "drivers": drivers } })).await?;
     }
-    stage.volume("other", "a").await?;
+    stage.volume("other", "a").await?.patch_status(json!({ "attached": true })).await?;
     says(&stage, "volume limit, with 1 of 1").await
 }
 
@@ -128,7 +128,7 @@ async fn a_deleting_volume() -> Result<()> {
 async fn no_live_attacher() -> Result<()> {
     let stage = stage().await?;
     stage.attachment("v", "a").await?;
-    says(&stage, "no live attacher has taken it up").await?;
+    says(&stage, "no attacher has taken up the attach").await?;
     let metadata = json!({ "namespace": "kube-system", "name": stage.lease().name() });
     let spec =
         json!({ "holderIdentity": "old", "leaseDurationSeconds": 15, "renewTime": "2020-01-01T00:00:00.000000Z" });
@@ -165,6 +165,58 @@ async fn a_hidden_link_is_named_and_passed() -> Result<()> {
         let tree = diagnoses(&stage, &stage.without(hidden).await?, "no luck").await?;
         assert!(tree.lines().any(|line| line.contains("hidden by RBAC") && line.contains(hidden)), "{tree}");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_inline_volume_whose_driver_a_taint_keeps_off_the_node() -> Result<()> {
+    let stage = Stage::new().await?;
+    let driver = format!("inline.{}", stage.driver.name());
+    pod_with(&stage, "web", Some("a"), json!({ "csi": { "driver": driver } })).await?;
+    stage.a.patch(json!({ "spec": { "taints": [{ "key": "team", "value": "x", "effect": "NoSchedule" }] } })).await?;
+    let path = format!("--kubelet-registration-path=/var/lib/kubelet/plugins/{driver}/csi.sock");
+    let containers = json!([{ "name": "registrar", "image": "registrar", "args": [path] }]);
+    let labels = json!({ "app": "csi" });
+    let template = json!({ "metadata": { "labels": labels }, "spec": { "containers": containers } });
+    let spec = json!({ "selector": { "matchLabels": labels }, "template": template });
+    let metadata = json!({ "namespace": "default", "name": stage.name("csi") });
+    stage
+        .api
+        .create(json!({ "apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": metadata, "spec": spec }))
+        .await?;
+    says(&stage, "DaemonSet default/@csi has no pod there, as the node has the taint team=x:NoSchedule").await
+}
+
+#[tokio::test]
+async fn one_cause_for_many_pods_is_told_once_and_status_waits_for_its_end() -> Result<()> {
+    let stage = Stage::new().await?;
+    stage.driver.on_publish(|call| Answer::fail(Code::Internal, format!("{}: the key has expired", call.volume_id)));
+    let _attacher = stage.start(&[NO_RETRY])?;
+    let mut pods = Vec::new();
+    for name in (0..12).map(|index| format!("p{index}")) {
+        super::bound(&stage, &name, json!({})).await?;
+        pods.push(stage.pod(&name, &name, "a").await?);
+        stage.attachment(&name, "a").await?.attach_error().await?;
+    }
+    let page = stage.run("why node/@a").await?.ok().out;
+    assert!(page.starts_with("✗ 12 pods") && page.lines().count() < 12, "{page}");
+    assert_eq!(page.matches("the key has expired").count(), 1, "{page}");
+
+    let status = format!("status --driver {} --wait", stage.driver.name());
+    assert_contains(
+        &stage.run(&format!("{status} --timeout 0")).await?.fails(TIMED_OUT, "not all").out,
+        "12 pods wait",
+    );
+    let waiting = stage.cluster.sandbox().spawn("status", &mut stage.command(&status)?)?;
+    stage.driver.on_publish(always(Answer::ok()));
+    stage.run("retry --node @a").await?.ok();
+    for pod in pods {
+        assert!(waiting.is_running(), "{}", waiting.log());
+        pod.patch_status(json!({ "phase": "Running" })).await?;
+    }
+    assert!(waiting.exited().await?.success(), "{}", waiting.log());
+    assert_contains(&waiting.log(), "✓ all is well");
+    stage.run("status --driver typo --wait").await?.fails(FAILED, "not found");
     Ok(())
 }
 

@@ -1,16 +1,17 @@
-//! What a rule says. The fields and their names are those of `why -o json`, and so a promise.
+//! What `why` says. The fields, their names and the reasons are those of `why -o json`, and so a promise.
 
 use serde::Serialize;
 
-use crate::plugin::snapshot::Stop;
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Finding {
-    pub reason: &'static str,
+    pub reason: Reason,
     pub severity: Severity,
     pub message: String,
-    /// The safe next step.
+    /// The safe next step. Of a chain, only the last link has one.
     pub next: Option<String>,
+    /// The message without what differs between the volumes that one cause hits.
+    #[serde(skip)]
+    pub pattern: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -19,51 +20,53 @@ pub enum Severity {
     Ok,
     /// RBAC hides the evidence.
     Unknown,
-    /// Worth a look, but no proof of a fault.
+    /// Worth a look, but not what is in the way.
     Note,
-    /// A fault, though perhaps only because of the cause.
+    /// A fault that follows from the cause.
     Problem,
-    /// The first fault.
+    /// The last link of a chain of faults.
     Cause,
 }
 
-/// Why a rule says nothing.
-pub enum Skip {
-    NotApplicable,
-    Stopped(Stop),
-}
-
-impl From<Stop> for Skip {
-    fn from(stop: Stop) -> Self {
-        Self::Stopped(stop)
+impl Finding {
+    /// Whether a chain ends here: with its cause, or with work that is under way.
+    pub fn is_conclusion(&self) -> bool {
+        self.next.is_some()
     }
 }
 
-pub type Outcome = Result<Finding, Skip>;
+macro_rules! reasons {
+    ($($reason:ident)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+        pub enum Reason { $($reason,)* }
 
-/// The rule applies only if `condition` holds.
-pub fn when(condition: bool) -> Result<(), Skip> {
-    given(condition.then_some(()))
+        #[cfg(test)]
+        impl Reason {
+            pub const ALL: &[Self] = &[$(Self::$reason,)*];
+        }
+    };
 }
 
-/// The rule applies only if there is a value.
-pub fn given<T>(value: Option<T>) -> Result<T, Skip> {
-    value.ok_or(Skip::NotApplicable)
-}
+reasons! {
+    ClaimBound ClaimNotFound ClaimNotOwned ClaimAwaitsPod ClaimNotBound ClaimTerminating
 
-pub fn ok(message: String) -> Outcome {
-    finding(Severity::Ok, message, None)
-}
+    VolumeResolved VolumeNotFound VolumeBoundElsewhere VolumeNotTranslatable VolumeTerminating VolumeListedTwice
+    NoAttachmentNeeded AttachRequiredChanged SecretNotFound Orphaned OrphansUnknown
 
-pub fn note(message: String) -> Outcome {
-    finding(Severity::Note, message, None)
-}
+    NodeManaged NodeNotFound NodeNotReady NodeStillOutOfService NodeNotManaged NodeAffinityConflict NodeRecreated
+    NodeIDChanged NodeIDShared VolumeLimitReached
 
-pub fn problem(message: String, next: impl Into<String>) -> Outcome {
-    finding(Severity::Problem, message, Some(next.into()))
-}
+    DriverRegistered DriverNotRegistered DriverPodFailing AttacherLeading AttacherDown ControllerManagerDown
 
-/// The table of rules gives the reason.
-fn finding(severity: Severity, message: String, next: Option<String>) -> Outcome {
-    Ok(Finding { reason: "", severity, message, next })
+    MultiAttached HolderDetaching HeldByDeletedNode HeldByDeadNode HeldByManualMount HeldByOldRevision HeldByPod
+    HeldByMount HeldByOtherNode HeldInNodeStatus InUseByPod InUseWithoutPod
+
+    Attached Attaching Detaching AttachFailed DetachFailed AttachmentIgnored AttachmentMissing AttachmentUnwanted
+    ForeignFinalizer NotInNodeStatus StaleNodeStatus MountedWithoutAttachment
+
+    MountFailed MountPending OtherVolumeFailed OwnershipChanging VolumeEvent EarlierError
+
+    PodFinished PodRejected PodTerminating PodNotScheduled VolumesNotTheCause
+
+    Forbidden
 }

@@ -1,21 +1,42 @@
-//! Explains a subject: splits it into cases, and puts each to the [`rules`].
+//! Explains a subject by following what it waits for, link by link.
+//!
+//! Each module takes one step of a volume's life. Four rules hold in all of them:
+//!
+//! - The last fault of a chain is the cause, and only it is advised on ([`trail`]).
+//! - What a component reports outranks what an object implies ([`case`]).
+//! - An error's text outranks its code, and a real error a later "backing off" ([`errors`](super::errors)).
+//! - Silence shows nothing. A link that ends in it says what would tell more.
 
+mod advice;
+mod attach;
+mod attacher;
 mod case;
+mod claim;
+mod driver;
 mod finding;
-mod rules;
+mod mount;
+mod node;
+mod orphan;
+mod place;
+mod pod;
+mod release;
 #[cfg(test)]
 mod tests;
+mod trail;
+pub mod verdict;
+mod volume;
 
 use std::collections::BTreeSet;
 
 pub use finding::{Finding, Severity};
 use serde::Serialize;
 
-use self::{case::Case, rules::diagnose};
-use super::resolve;
+use self::{case::Case, release::Demand, trail::Trail};
+use super::{resolve, whereabouts};
 use crate::{
     model::Text,
     plugin::{
+        links::Link,
         objects::*,
         snapshot::{Decided, Snapshot, SnapshotItem, Stop, split, visible},
     },
@@ -50,24 +71,25 @@ pub struct VolumeReport {
     pub findings: Vec<Finding>,
 }
 
+impl Report {
+    pub fn all_findings(&self) -> impl Iterator<Item = &Finding> {
+        self.volumes.iter().flat_map(|it| &it.findings).chain(&self.findings)
+    }
+}
+
 /// A report on the subject, and then one on each pod that belongs to it.
 pub fn explain(snapshot: &Snapshot, kind: SubjectKind, namespace: &str, name: &str, now: i64) -> Decided<Vec<Report>> {
-    let (case, key, own_name) = (Case::new(snapshot, now), format!("{namespace}/{name}"), name.into());
+    let (key, name) = (Text::from(format!("{namespace}/{name}")), Text::from(name));
+    let trail = &mut Trail::new(snapshot, now);
     let (report, pods) = match kind {
-        SubjectKind::Pod => (pod(&case, find(snapshot, "pod", &key)?)?, Vec::new()),
-        SubjectKind::PersistentVolumeClaim => {
-            let summary = format!("claim {key}: {}", find::<Claim>(snapshot, "claim", &key)?.phase);
-            volume(case.clone().with_claim(&key)?, kind, &key, summary)?
-        }
-        SubjectKind::PersistentVolume => {
-            let found = find(snapshot, "PersistentVolume", name)?;
-            volume(case.clone().with_volume(found), kind, name, format!("PersistentVolume {name}"))?
-        }
-        SubjectKind::Node => node(&case, &own_name)?,
-        SubjectKind::StatefulSet => workload::<StatefulSet>(snapshot, kind, WorkloadKind::StatefulSet, &key)?,
-        SubjectKind::Deployment => workload::<Deployment>(snapshot, kind, WorkloadKind::Deployment, &key)?,
+        SubjectKind::Pod => (of_pod(trail, find(snapshot, "pod", &key)?)?, Vec::new()),
+        SubjectKind::PersistentVolumeClaim => of_claim(trail, &key)?,
+        SubjectKind::PersistentVolume => of_volume(trail, &name)?,
+        SubjectKind::Node => of_node(trail, &name)?,
+        SubjectKind::StatefulSet => of_workload::<StatefulSet>(snapshot, kind, WorkloadKind::StatefulSet, &key)?,
+        SubjectKind::Deployment => of_workload::<Deployment>(snapshot, kind, WorkloadKind::Deployment, &key)?,
     };
-    [Ok(report)].into_iter().chain(pods.into_iter().map(|it| pod(&case, it))).collect()
+    [Ok(report)].into_iter().chain(pods.into_iter().map(|pod| of_pod(trail, pod))).collect()
 }
 
 fn find<'a, T: SnapshotItem>(snapshot: &'a Snapshot, what: &str, key: &str) -> Decided<&'a T> {
@@ -75,76 +97,115 @@ fn find<'a, T: SnapshotItem>(snapshot: &'a Snapshot, what: &str, key: &str) -> D
 }
 
 /// The volumes come first, since what is said of the pod depends on whether they explain it.
-fn pod<'a>(blank: &Case<'a>, pod: &'a Pod) -> Decided<Report> {
+fn of_pod<'a>(trail: &mut Trail<'a>, pod: &'a Pod) -> Decided<Report> {
     let mut volumes = Vec::new();
     for volume in &pod.volumes {
-        let findings = diagnose(blank.clone().with_pod_volume(pod, volume)?, Vec::new())?;
+        let findings = trail.follow(|trail| pod::volume(trail, pod, volume))?;
         volumes.push(VolumeReport { name: volume.name.clone(), node: pod.node.clone(), findings });
     }
-    let earlier = volumes.iter().flat_map(|it| it.findings.clone()).collect();
+    let told: Vec<_> = volumes.iter().flat_map(|it| &it.findings).collect();
+    let mut findings = trail.follow(|trail| pod::whole(trail, pod, &told))?;
+    findings.retain(|finding| !told.iter().any(|it| it.message == finding.message));
+    if told.iter().any(|it| it.severity == Severity::Cause) {
+        for finding in &mut findings {
+            (finding.severity, finding.next) = (finding.severity.min(Severity::Problem), None);
+        }
+    }
     let place = pod.node.as_ref().map_or("not scheduled".into(), |node| format!("on node {node}"));
     let phase = if pod.deleted.is_some() { "Terminating" } else { &pod.phase };
-    Ok(Report {
-        kind: SubjectKind::Pod,
-        name: pod.key.clone(),
-        summary: format!("pod {}: {phase}, {place}", pod.key),
-        findings: diagnose(blank.clone().with_pod(pod), earlier)?,
-        volumes,
-    })
+    let summary = format!("pod {}: {phase}, {place}", pod.key);
+    Ok(Report { kind: SubjectKind::Pod, name: pod.key.clone(), summary, findings, volumes })
 }
 
-/// A claim or a PersistentVolume, with those of its attachments that no pod's report covers.
-fn volume<'a>(case: Case<'a>, kind: SubjectKind, name: &str, summary: String) -> Decided<(Report, Vec<&'a Pod>)> {
-    let snapshot = case.snapshot;
-    let found = case.volume_name.map(|name| visible(snapshot.get::<Volume>(name))).transpose()?.flatten().flatten();
-    let claim = case.claim_key.or(found.and_then(|it| Some(&*it.claim.as_ref()?.key)));
-    let mut pods = claim.map(|key| snapshot.claim_users(key).map(Vec::from_iter)).transpose()?.unwrap_or_default();
-    pods.retain(|pod| !pod.is_finished());
+fn of_claim<'a>(trail: &mut Trail<'a>, key: &'a Text) -> Decided<(Report, Vec<&'a Pod>)> {
+    let claim = find::<Claim>(trail.snapshot, "claim", key)?;
+    let findings = trail.follow(|trail| {
+        claim::deletion(trail, key, claim)?;
+        let Some(name) = claim::binding(trail, key, claim, None)? else { return Ok(()) };
+        volume::of_claim(trail, name, claim)?.map_or(Ok(()), |found| volume::whole(trail, found))
+    })?;
+    let pods = users(trail.snapshot, Some(key))?;
+    let volumes = claim.bound_volume().map(|name| unneeded(trail, name, &pods)).transpose()?.unwrap_or_default();
+    let summary = format!("claim {key}: {}", claim.phase);
+    Ok((Report { kind: SubjectKind::PersistentVolumeClaim, name: key.clone(), summary, findings, volumes }, pods))
+}
 
-    let names_it = |it: &&Attachment| case.volume_name.is_some_and(|name| it.names(name));
-    let mut attachments: Vec<_> = snapshot.all::<Attachment>()?.values().filter(names_it).collect();
-    if let Some(disk) = &case.disk {
-        attachments.extend(resolve::attachments(snapshot, disk, |_| true)?.into_iter().filter(|it| !names_it(it)));
+fn of_volume<'a>(trail: &mut Trail<'a>, name: &'a Text) -> Decided<(Report, Vec<&'a Pod>)> {
+    let found = find::<Volume>(trail.snapshot, "PersistentVolume", name)?;
+    let findings = trail.follow(|trail| {
+        volume::source(trail, found)?;
+        volume::whole(trail, found)
+    })?;
+    let pods = users(trail.snapshot, found.claim.as_ref().map(|claim| &claim.key))?;
+    let mut volumes = unneeded(trail, name, &pods)?;
+    // The chain of a deletion has led through one of them already.
+    volumes.retain(|it| !it.findings.iter().any(|finding| finding.is_conclusion() && findings.contains(finding)));
+    let summary = format!("PersistentVolume {name}");
+    Ok((Report { kind: SubjectKind::PersistentVolume, name: name.clone(), summary, findings, volumes }, pods))
+}
+
+fn users<'a>(snapshot: &'a Snapshot, claim: Option<&Text>) -> Decided<Vec<&'a Pod>> {
+    let pods = claim.map(|key| snapshot.claim_users(key)).transpose()?;
+    Ok(pods.into_iter().flatten().filter(|pod| !pod.is_finished()).collect())
+}
+
+/// The attachments of a PersistentVolume and of its disk that no pod's report covers.
+fn unneeded<'a>(trail: &mut Trail<'a>, volume: &Text, pods: &[&Pod]) -> Decided<Vec<VolumeReport>> {
+    let snapshot = trail.snapshot;
+    let mut attachments = Vec::from_iter(snapshot.linked::<Attachment>(Link::Volume(volume.clone()))?.map(|it| it.1));
+    if let Some(disk) = visible(snapshot.get::<Volume>(volume))?.flatten().and_then(Volume::disk) {
+        attachments.extend(trail.attachments_of(&disk)?.iter().filter(|it| !it.names(volume)));
     }
-    let covered = wanted(snapshot, &pods)?;
-    attachments.retain(|it| !covered.contains(&*it.core.meta.name));
-    let blank = Case::new(snapshot, case.now);
-    let cases = attachments.into_iter().map(|it| blank.clone().with_attachment(it)).collect::<Decided<_>>()?;
-    Ok((report(kind, name, summary, case, cases)?, pods))
+    let needed = needed_by(snapshot, pods)?;
+    attachments.retain(|it| !needed.contains(&*it.core.meta.name));
+    attachments.into_iter().map(|attachment| of_attachment(trail, attachment, Demand::None)).collect()
 }
 
-/// A node, with its orphans, and the attachments and the entries of its status that no pod's report covers.
-fn node<'a>(blank: &Case<'a>, name: &'a Text) -> Decided<(Report, Vec<&'a Pod>)> {
-    let snapshot = blank.snapshot;
+/// A node, with its orphans, and the attachments and the entries of its status that no pod's report covers. If it is
+/// being drained, a pod that keeps a volume there is in the way too.
+fn of_node<'a>(trail: &mut Trail<'a>, name: &'a Text) -> Decided<(Report, Vec<&'a Pod>)> {
+    let snapshot = trail.snapshot;
     let (node, mut pods) = (snapshot.get::<Node>(name)?, snapshot.pods_on(name, None)?);
-    pods.retain(|pod| !pod.is_finished() && pod.may_need_attachments());
-    let attachments: Vec<_> = snapshot.all::<Attachment>()?.values().filter(|it| it.core.node == *name).collect();
-    let volumes = visible(snapshot.all::<Volume>())?.into_iter().flat_map(|all| all.values());
-    let orphaned: Vec<_> = volumes.filter(|it| it.core.orphans().iter().any(|orphan| orphan.node == *name)).collect();
-    if node.is_none() && attachments.is_empty() && pods.is_empty() && orphaned.is_empty() {
+    pods.retain(|pod| !pod.is_finished() && pod.has_storage());
+    let attachments = Vec::from_iter(snapshot.linked::<Attachment>(Link::Node(name.clone()))?.map(|it| it.1));
+    let orphans = visible(whereabouts::orphans_on(snapshot, name))?.unwrap_or_default();
+    if node.is_none() && attachments.is_empty() && pods.is_empty() && orphans.is_empty() {
         return Err(Stop::Impossible(format!("node {name} is not found")));
     }
     let summary = format!("node {name}: {} attachments, {} pods with volumes", attachments.len(), pods.len());
-    let mut at_node = blank.clone();
-    at_node.node_name = Some(name);
+    let findings = trail.follow(|trail| match node {
+        Some(_) => node::is_alive(trail, name),
+        // What is left on it has the better advice.
+        None => trail.aside(|trail| node::is_alive(trail, name)),
+    })?;
 
-    let (mut covered, mut cases) = (wanted(snapshot, &pods)?, Vec::new());
-    for attachment in attachments.into_iter().filter(|it| !covered.contains(&*it.core.meta.name)) {
-        cases.push(blank.clone().with_attachment(attachment)?);
-    }
-    covered.extend(cases.iter().filter_map(|case| Some(case.disk.as_ref()?.attachment_name(name))));
-    for disk in node.iter().flat_map(|node| node.attached.union(&node.in_use)) {
-        if !covered.contains(&disk.attachment_name(name)) {
-            let mut case = at_node.clone();
-            case.disk = Some(disk.clone());
-            cases.push(case);
+    let is_draining = node.is_some_and(|node| node.draining);
+    let (mut covered, mut volumes) = (needed_by(snapshot, &pods)?, Vec::new());
+    for attachment in attachments {
+        if covered.insert(attachment.core.meta.name.to_string()) || (is_draining && attachment.is_usable()) {
+            volumes.push(of_attachment(trail, attachment, if is_draining { Demand::Release } else { Demand::None })?);
         }
     }
-    cases.extend(orphaned.into_iter().map(|volume| blank.clone().with_volume(volume)));
-    Ok((report(SubjectKind::Node, name, summary, at_node, cases)?, pods))
+    for disk in node.iter().flat_map(|node| node.attached.union(&node.in_use)) {
+        if !covered.contains(&disk.attachment_name(name)) {
+            let findings = trail.follow(|trail| release::of_node_status(trail, disk, name))?;
+            volumes.push(VolumeReport { name: disk.handle.clone(), node: Some(name.clone()), findings });
+        }
+    }
+    for orphan in orphans {
+        let findings = trail.follow(|trail| orphan::blame(trail, orphan))?;
+        volumes.push(VolumeReport { name: orphan.volume_name().clone(), node: Some(name.clone()), findings });
+    }
+    Ok((Report { kind: SubjectKind::Node, name: name.clone(), summary, findings, volumes }, pods))
 }
 
-fn workload<'a, T: SnapshotItem>(
+fn of_attachment<'a>(trail: &mut Trail<'a>, attachment: &'a Attachment, demand: Demand<'a>) -> Decided<VolumeReport> {
+    let case = Case::of_attachment(trail, attachment)?;
+    let findings = trail.follow(|trail| attach::without_pod(trail, &case, demand))?;
+    Ok(VolumeReport { name: case.name.into(), node: Some(case.node.clone()), findings })
+}
+
+fn of_workload<'a, T: SnapshotItem>(
     snapshot: &'a Snapshot,
     kind: SubjectKind,
     workload: WorkloadKind,
@@ -162,7 +223,7 @@ fn workload<'a, T: SnapshotItem>(
 }
 
 /// The names of the attachments that `pods` need.
-fn wanted(snapshot: &Snapshot, pods: &[&Pod]) -> Decided<BTreeSet<String>> {
+fn needed_by(snapshot: &Snapshot, pods: &[&Pod]) -> Decided<BTreeSet<String>> {
     let mut names = BTreeSet::new();
     for (pod, node) in pods.iter().filter(|pod| pod.wants_volumes()).filter_map(|pod| Some((pod, pod.node.as_ref()?))) {
         for volume in &pod.volumes {
@@ -171,14 +232,4 @@ fn wanted(snapshot: &Snapshot, pods: &[&Pod]) -> Decided<BTreeSet<String>> {
         }
     }
     Ok(names)
-}
-
-fn report(kind: SubjectKind, name: &str, summary: String, whole: Case, parts: Vec<Case>) -> Decided<Report> {
-    let findings = diagnose(whole, Vec::new())?;
-    let volume = |case: Case| {
-        let name = case.volume_name.or(case.disk.as_ref().map(|disk| &*disk.handle)).unwrap_or_default().into();
-        Ok(VolumeReport { name, node: case.node_name.cloned(), findings: diagnose(case, findings.clone())? })
-    };
-    let volumes = parts.into_iter().map(volume).collect::<Decided<_>>()?;
-    Ok(Report { kind, name: name.into(), summary, findings, volumes })
 }
