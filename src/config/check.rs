@@ -56,6 +56,7 @@ pub fn settings(flags: Flags, ignored: &[OsString], pod_namespace: impl FnOnce()
         prevent_multi_attach: driver.prevent_multi_attach,
         retry_interval_start: retry_interval_start.min(retry_interval_max),
         retry_interval_max,
+        transient_error_grace: positive(pace.transient_error_grace),
         resync: positive(pace.resync).map(|period| period.max(MIN_RESYNC)),
         reconcile_sync: positive(pace.reconcile_sync),
         max_entries,

@@ -63,13 +63,13 @@ pub struct Driver {
     /// The deadline of each call to the driver
     #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "15s")]
     pub timeout: SignedDuration,
-    /// The most attach and detach calls in flight
+    /// How many attachments are worked on at once, and so the most calls in flight
     #[arg(long, value_name = "N", value_parser = unsigned, default_value = "10")]
     pub worker_threads: u64,
     /// The file system of a volume that names none
     #[arg(long, value_name = "TYPE")]
     pub default_fstype: Option<String>,
-    /// Do not publish a single-node volume while it may still be published to another node
+    /// Also keep a single-node volume off a second node while its detach fails, or it is an orphan
     #[arg(long, value_name = SWITCH, value_parser = boolean, action = ArgAction::Set, default_value = "false")]
     pub prevent_multi_attach: bool,
 }
@@ -82,6 +82,9 @@ pub struct Pace {
     /// The longest wait after a failure
     #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "5m")]
     pub retry_interval_max: SignedDuration,
+    /// How long an attach may fail with Unavailable, Aborted or DeadlineExceeded before its status says so
+    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "0")]
+    pub transient_error_grace: SignedDuration,
     /// How often every cached object is looked at again; 0 is never
     #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "10m")]
     pub resync: SignedDuration,

@@ -28,6 +28,8 @@ pub struct Config {
     pub retry_interval_start: Duration,
     pub retry_interval_max: Duration,
     /// `None` means off.
+    pub transient_error_grace: Option<Duration>,
+    /// `None` means off.
     pub resync: Option<Duration>,
     /// `None` means off.
     pub reconcile_sync: Option<Duration>,

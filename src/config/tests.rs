@@ -28,6 +28,7 @@ fn the_defaults_are_gos() {
         prevent_multi_attach: false,
         retry_interval_start: seconds(1),
         retry_interval_max: seconds(300),
+        transient_error_grace: None,
         resync: Some(seconds(600)),
         reconcile_sync: Some(seconds(60)),
         max_entries: 0,

@@ -28,7 +28,7 @@ pub enum Check<T> {
 pub async fn check(api: &impl ApiServer, state: &RefCell<State>, mut watched: Receiver<u64>) -> Check<Attachment> {
     let mut list = api.watch_attachments(Freshness::Consistent);
     let watch_is_current = async {
-        match api.attachments_version().await {
+        match api.latest_version(crate::k8s::Resource::Attachments).await {
             Ok(now) if watched.wait_for(|version| *version >= now).await.is_ok() => {}
             _ => pending().await,
         }

@@ -63,7 +63,9 @@ async fn list(
     let mut token = String::new();
     loop {
         ensure!(term.holds(), "this replica no longer leads");
-        let see = |handle: &str, node_id: &str| check.see(&state.borrow().cluster.view(), handle, node_id);
+        let see = |handle: &str, ids: &[String]| {
+            ids.iter().for_each(|id| check.see(&state.borrow().cluster.view(), handle, id))
+        };
         token = csi.list_page(max_entries, token, see).await?;
         if token.is_empty() {
             return Ok(check);

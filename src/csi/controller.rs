@@ -47,15 +47,16 @@ impl Connection for Client {
         &self,
         max_entries: i32,
         starting_token: String,
-        mut see: impl FnMut(&str, &str),
+        mut see: impl FnMut(&str, &[String]),
     ) -> Result<String, CallError> {
         let request = proto::ListVolumesRequest { max_entries, starting_token };
         let mut controller = self.controller().max_decoding_message_size(MAX_PAGE_BYTES);
         let page = self
             .call("/csi.v1.Controller/ListVolumes", Origin::Csi, request, |call| controller.list_volumes(call))
             .await?;
-        for (volume, status) in page.entries.into_iter().filter_map(|entry| entry.volume.zip(entry.status)) {
-            status.published_node_ids.iter().for_each(|node_id| see(&volume.volume_id, node_id));
+        for entry in page.entries {
+            let Some(volume) = entry.volume else { continue };
+            see(&volume.volume_id, &entry.status.unwrap_or_default().published_node_ids);
         }
         Ok(page.next_token)
     }

@@ -10,12 +10,12 @@ pub trait Connection {
     async fn publish(&self, call: &Publish) -> Result<PublishContext, CallError>;
     async fn unpublish(&self, call: &Unpublish) -> Result<(), CallError>;
 
-    /// Shows `see` each handle and node ID of one page, and returns the next page's token, which is empty at the end.
+    /// Shows `see` each handle of one page with its node IDs, and returns the next page's token, which is empty at the end.
     async fn list_page(
         &self,
         max_entries: i32,
         token: String,
-        see: impl FnMut(&str, &str),
+        see: impl FnMut(&str, &[String]),
     ) -> Result<String, CallError>;
 
     /// Hangs up rather than send a byte once `condition` is false. A call passes through several tasks on its way to

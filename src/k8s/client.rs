@@ -12,7 +12,7 @@ use super::{
     kinds::{Kind, Slim},
     list::current_version,
     patch::{self, Patch},
-    port::{ApiServer, Freshness, Warning, Watch, Write},
+    port::{ApiServer, Freshness, Resource, Warning, Watch, Write},
     rate::Rate,
     request::{Request, Sender},
     slim,
@@ -74,8 +74,12 @@ impl ApiServer for Client {
         watch::<CSINode, _>(&self.sender, first, move |node| slim::node(node, &driver))
     }
 
-    async fn attachments_version(&self) -> Result<u64, ApiError> {
-        current_version::<VolumeAttachment>(&self.sender).await
+    async fn latest_version(&self, resource: Resource) -> Result<u64, ApiError> {
+        match resource {
+            Resource::Attachments => current_version::<VolumeAttachment>(&self.sender).await,
+            Resource::Volumes => current_version::<PersistentVolume>(&self.sender).await,
+            Resource::Nodes => current_version::<CSINode>(&self.sender).await,
+        }
     }
 
     async fn attachment(&self, name: &str) -> Result<Option<Attachment>, ApiError> {

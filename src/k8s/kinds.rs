@@ -10,7 +10,10 @@ use k8s_openapi::{
     },
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
 };
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 
 use super::{
     schema::{self, Schema},
@@ -32,7 +35,11 @@ impl Kind for VolumeAttachment {
     type Model = Attachment;
 
     fn model(metadata: ObjectMeta, spec: Self::Spec, status: Status) -> Attachment {
-        let status = VolumeAttachmentStatus { attached: status.attached == Some(true), ..Default::default() };
+        let status = VolumeAttachmentStatus {
+            attached: status.attached == Some(true),
+            attach_error: status.attach_error.map(|_| Default::default()),
+            ..Default::default()
+        };
         slim::attachment(Self { metadata, spec, status: Some(status) })
     }
 }
@@ -89,8 +96,10 @@ struct Metadata {
 }
 
 #[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Status {
     attached: Option<bool>,
+    attach_error: Option<IgnoredAny>,
 }
 
 impl<K: Kind> From<Object<K::Spec>> for Slim<K> {

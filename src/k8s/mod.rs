@@ -20,5 +20,5 @@ mod watch;
 
 pub use client::Client;
 pub use error::ApiError;
-pub use port::{ApiServer, Freshness, Warning, Watch, WatchEvent, Write};
+pub use port::{ApiServer, Freshness, Resource, Warning, Watch, WatchEvent, Write};
 pub use rate::Rate;

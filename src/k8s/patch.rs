@@ -30,7 +30,7 @@ pub fn attachment(meta: &Meta, finalizer: &str, change: &Change) -> Patch {
             metadata["finalizers"] = json!([finalizer]);
             metadata["annotations"] = json!({NODE_ID_ANNOTATION: node_id});
             if let Some(record) = record {
-                metadata["annotations"][RECORD_ANNOTATION] = record.to_json().into();
+                metadata["annotations"][RECORD_ANNOTATION] = record.to_json(&meta.uid).into();
             }
         }
         Change::RemoveIntent => {

@@ -12,8 +12,8 @@ pub trait ApiServer {
     fn watch_volumes(&self, first: Freshness) -> Watch<Volume>;
     fn watch_nodes(&self, driver: &Driver, first: Freshness) -> Watch<Node>;
 
-    /// No write so far has given an attachment a higher version.
-    async fn attachments_version(&self) -> Result<u64, ApiError>;
+    /// No write so far has given an object of `resource` a higher version.
+    async fn latest_version(&self, resource: Resource) -> Result<u64, ApiError>;
     async fn attachment(&self, name: &str) -> Result<Option<Attachment>, ApiError>;
     async fn volume(&self, name: &str) -> Result<Option<Volume>, ApiError>;
     async fn node(&self, driver: &Driver, name: &str) -> Result<Option<Node>, ApiError>;
@@ -35,6 +35,26 @@ pub trait ApiServer {
 
     /// Records an Event in the background, or drops it.
     fn warn(&self, warning: Warning);
+}
+
+/// What is watched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resource {
+    Attachments,
+    Volumes,
+    Nodes,
+}
+
+impl Resource {
+    pub const ALL: [Self; 3] = [Self::Attachments, Self::Volumes, Self::Nodes];
+
+    pub fn plural(self) -> &'static str {
+        match self {
+            Self::Attachments => "volumeattachments",
+            Self::Volumes => "persistentvolumes",
+            Self::Nodes => "csinodes",
+        }
+    }
 }
 
 /// Of the first list of a watch. Every later one, a second try included, is consistent.

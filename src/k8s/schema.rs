@@ -25,7 +25,7 @@ pub const LIST_META: Schema = &[(2, "resourceVersion", Text), (3, "continue", Te
 pub const VOLUME_ATTACHMENT: Schema = &[
     (1, "metadata", Message(OBJECT_META)),
     (2, "spec", Message(&[(1, "attacher", Text), (2, "source", Message(ATTACHMENT_SOURCE)), (3, "nodeName", Text)])),
-    (3, "status", Message(&[(1, "attached", Bool)])),
+    (3, "status", Message(&[(1, "attached", Bool), (3, "attachError", Message(&[]))])),
 ];
 pub const PERSISTENT_VOLUME: Schema = &[(1, "metadata", Message(OBJECT_META)), (2, "spec", Message(VOLUME_SPEC))];
 pub const CSI_NODE: Schema = &[

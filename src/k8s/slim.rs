@@ -27,30 +27,35 @@ pub fn attachment(VolumeAttachment { metadata, spec, status }: VolumeAttachment)
         _ => Source::Unknown,
     };
     let requested_at = metadata.deletion_timestamp.as_ref().or(metadata.creation_timestamp.as_ref());
+    let (meta, status) = (meta(&metadata), status.unwrap_or_default());
+    let annotation = |key| lookup(&metadata.annotations, key);
+    let record =
+        annotation(RECORD_ANNOTATION).and_then(|json| Record::read(json.as_bytes(), &meta.uid, &spec.attacher));
+    let annotations = metadata.annotations.iter().flatten();
+    let by_others = annotations.filter(|(key, _)| ![NODE_ID_ANNOTATION, RECORD_ANNOTATION].contains(&key.as_str()));
     Attachment {
-        meta: meta(&metadata),
+        meta,
         attacher: spec.attacher.into(),
         node: spec.node_name.into(),
         source,
-        attached: status.is_some_and(|status| status.attached),
+        attached: status.attached,
+        has_attach_error: status.attach_error.is_some(),
         requested_at: requested_at.map_or(0, |time| time.0.as_second()),
-        node_id: lookup(&metadata.annotations, NODE_ID_ANNOTATION).and_then(non_empty),
-        record: lookup(&metadata.annotations, RECORD_ANNOTATION).map(|json| Box::new(Record::parse(json.as_bytes()))),
-        mark: lookup(&metadata.annotations, MARK_ANNOTATION).map(|json| Box::new(Mark::parse(json.as_bytes()))),
-        retry: fingerprint(&lookup(&metadata.annotations, RETRY_ANNOTATION)),
+        node_id: annotation(NODE_ID_ANNOTATION).and_then(non_empty),
+        record: record.map(Box::new),
+        mark: annotation(MARK_ANNOTATION).map(|json| Box::new(Mark::parse(json.as_bytes()))),
+        retry: fingerprint(&annotation(RETRY_ANNOTATION)),
+        others_metadata: fingerprint(&(&metadata.labels, Vec::from_iter(by_others))),
     }
 }
 
 pub fn volume(PersistentVolume { metadata, spec, .. }: PersistentVolume) -> Volume {
     let spec = spec.unwrap_or_default();
-    let migrated_to = || lookup(&metadata.annotations, MIGRATED_TO_ANNOTATION).unwrap_or_default().into();
-    Volume {
-        meta: meta(&metadata),
-        spec: volume_spec(&metadata, &spec),
-        migrated_to: in_tree(&metadata, &spec).map(|_| migrated_to()),
-        notes: lookup(&metadata.annotations, ORPHANS_ANNOTATION)
-            .map(|json| Box::new(OrphanNotes::parse(json.as_bytes()))),
-    }
+    let annotation = |key| lookup(&metadata.annotations, key);
+    let migrated_to = in_tree(&metadata, &spec).map(|_| annotation(MIGRATED_TO_ANNOTATION).unwrap_or_default().into());
+    let spec = volume_spec(&metadata, &spec);
+    let notes = annotation(ORPHANS_ANNOTATION).map(|json| OrphanNotes::read(json.as_bytes(), spec.as_ref().ok()));
+    Volume { meta: meta(&metadata), spec, migrated_to, notes: notes.map(Box::new) }
 }
 
 pub fn node(CSINode { metadata, spec, .. }: CSINode, driver: &str) -> Node {

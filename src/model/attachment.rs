@@ -8,6 +8,7 @@ pub struct Attachment {
     pub node: Text,
     pub source: Source,
     pub attached: bool,
+    pub has_attach_error: bool,
     /// When the present operation was asked for, by creation or deletion, in seconds since 1970.
     pub requested_at: i64,
     /// From [`names::NODE_ID_ANNOTATION`]; never empty.
@@ -17,6 +18,8 @@ pub struct Attachment {
     pub mark: Option<Box<Result<Mark, Unreadable>>>,
     /// The fingerprint of [`names::RETRY_ANNOTATION`].
     pub retry: u64,
+    /// The fingerprint of its labels, and of the annotations that no attacher writes.
+    pub others_metadata: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -48,11 +48,13 @@ pub fn attachment(volume: &str, node: &str) -> Attachment {
         node: node.into(),
         source: Source::Volume(volume.into()),
         attached: false,
+        has_attach_error: false,
         requested_at: 0,
         node_id: None,
         record: None,
         mark: None,
         retry: 0,
+        others_metadata: 0,
     }
 }
 
@@ -91,9 +93,9 @@ pub fn changed(attachment: &Attachment, driver: &Driver, change: &Change) -> Att
             after.record = record.clone().map(|record| Box::new(Ok(record))).or(after.record);
         }
         Change::RemoveIntent => (after.meta.finalizers, after.node_id, after.record) = (others().collect(), None, None),
-        Change::Attached(_) => after.attached = true,
-        Change::Failed(_) => {}
-        Change::Detached => after.attached = false,
+        Change::Attached(_) => (after.attached, after.has_attach_error) = (true, false),
+        Change::Failed(failure) => after.has_attach_error |= failure.operation == Operation::Attach,
+        Change::Detached => (after.attached, after.has_attach_error) = (false, false),
         Change::RemoveFinalizer => after.meta.finalizers = others().collect(),
     }
     after.meta.version += 1;

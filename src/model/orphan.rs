@@ -4,7 +4,7 @@
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Text, Unreadable, names::ORPHANS_ANNOTATION, stored};
+use super::{Spec, Text, Unreadable, disk, names::ORPHANS_ANNOTATION, stored};
 
 /// After a spell under an attacher that keeps no notes, an old one proves nothing.
 const UNDO_WINDOW: SignedDuration = SignedDuration::from_hours(1);
@@ -18,6 +18,9 @@ pub struct Orphan {
     pub node_id: Text,
     pub time: Timestamp,
     pub kind: OrphanKind,
+    /// The disk. Earlier releases stored none.
+    #[serde(rename = "volumeHandle", default, skip_serializing_if = "Option::is_none")]
+    pub handle: Option<Text>,
 }
 
 /// In rising order of caution: of two notes about one node ID, the greater counts.
@@ -69,6 +72,17 @@ pub struct OrphanNotes {
 }
 
 impl OrphanNotes {
+    /// The notes on the PersistentVolume with this `spec`. One about another disk was copied, as by a restore.
+    pub fn read(json: &[u8], spec: Option<&Spec>) -> Result<Self, Unreadable> {
+        let mut notes = Self::parse(json)?;
+        if let Some(Spec { handle, profile }) = spec {
+            let is_own = |noted: &Text| disk::is_same_in_volume(&profile.driver, noted, handle);
+            notes.orphans.retain(|note| note.handle.as_ref().is_none_or(is_own));
+        }
+        notes.truncated &= !notes.orphans.is_empty();
+        Ok(notes)
+    }
+
     pub fn parse(json: &[u8]) -> Result<Self, Unreadable> {
         let notes: Self = stored::parse_annotation(ORPHANS_ANNOTATION, json)?;
         if notes.orphans.iter().any(|orphan| orphan.node_id.is_empty()) {
@@ -102,7 +116,13 @@ mod tests {
     use super::*;
 
     fn orphan(node_id: &str, kind: OrphanKind) -> Orphan {
-        Orphan { node: "node-1".into(), node_id: node_id.into(), time: "2026-01-02T03:04:05Z".parse().unwrap(), kind }
+        Orphan {
+            node: "node-1".into(),
+            node_id: node_id.into(),
+            time: "2026-01-02T03:04:05Z".parse().unwrap(),
+            kind,
+            handle: None,
+        }
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{SecretRef, Text, Unreadable, names::RECORD_ANNOTATION, stored};
+use super::{SecretRef, Text, Uid, Unreadable, disk, names::RECORD_ANNOTATION, stored};
 
 /// All that a detach needs, so that it outlives the PersistentVolume and the CSINode.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -17,17 +17,40 @@ pub struct Record {
     pub published_as: Option<Text>,
     #[serde(rename = "secretRef", default, skip_serializing_if = "Option::is_none")]
     pub secret: Option<Arc<SecretRef>>,
+    /// Each ID that we have published to, oldest first.
     #[serde(rename = "nodeIDs")]
     pub node_ids: Arc<[Text]>,
 }
 
+/// What is stored.
+#[derive(Serialize, Deserialize)]
+struct Signed {
+    /// That of the attachment that it was written on. Earlier releases stored none.
+    uid: Option<String>,
+    #[serde(flatten)]
+    record: Record,
+}
+
 impl Record {
-    pub fn parse(json: &[u8]) -> Result<Self, Unreadable> {
-        let record: Self = stored::parse_annotation(RECORD_ANNOTATION, json)?;
-        if record.node_ids.iter().chain([&record.handle]).chain(&record.published_as).any(|text| text.is_empty()) {
+    /// The record on the attachment `uid` of `driver`.
+    ///
+    /// `None` if it was written on another. A restored backup has the annotations of the first cluster, whose
+    /// machines still use the disk.
+    pub fn read(json: &[u8], uid: &Uid, driver: &str) -> Option<Result<Self, Unreadable>> {
+        match stored::parse_annotation(RECORD_ANNOTATION, json) {
+            Ok(Signed { uid: Some(owner), .. }) if Uid::from(&*owner) != *uid => None,
+            Ok(Signed { record, .. }) => Some(record.checked(driver)),
+            Err(unreadable) => Some(Err(unreadable)),
+        }
+    }
+
+    fn checked(mut self, driver: &str) -> Result<Self, Unreadable> {
+        if self.handle.is_empty() || self.node_ids.iter().any(|id| id.is_empty()) {
             return Err(Unreadable::malformed(RECORD_ANNOTATION, "a volume handle or node ID is empty"));
         }
-        Ok(record)
+        // The attachment's name vouches only for `handle`, so this must not lead to another disk.
+        self.published_as.take_if(|spelling| !disk::is_same_in_volume(driver, &self.handle, spelling));
+        Ok(self)
     }
 
     pub fn published_handle(&self) -> &Text {
@@ -39,8 +62,8 @@ impl Record {
         self.node_ids.is_empty()
     }
 
-    pub fn to_json(&self) -> String {
-        stored::to_json(self)
+    pub fn to_json(&self, uid: &Uid) -> String {
+        stored::to_json(&Signed { uid: Some(uid.to_string()), record: self.clone() })
     }
 }
 
@@ -50,6 +73,10 @@ mod tests {
 
     use super::*;
     use crate::model::fixtures::seeded;
+
+    fn parse(json: &[u8]) -> Result<Record, Unreadable> {
+        Record::read(json, &"own".into(), "driver").unwrap()
+    }
 
     #[test]
     fn version_1_stays_readable() {
@@ -61,14 +88,31 @@ mod tests {
             secret,
             node_ids: ["i-old".into(), "i-new".into()].into(),
         };
-        assert_eq!(Record::parse(stored).as_ref(), Ok(&record));
+        assert_eq!(parse(stored).as_ref(), Ok(&record));
         let json = |bytes| serde_json::from_slice::<serde_json::Value>(bytes).unwrap();
-        assert_eq!(json(record.to_json().as_bytes()), json(stored));
+        let mut signed = json(stored);
+        signed["uid"] = "own".into();
+        assert_eq!(json(record.to_json(&"own".into()).as_bytes()), signed);
+    }
+
+    #[test]
+    fn a_record_that_was_written_on_another_attachment_is_absent() {
+        let record = parse(include_bytes!("../../tests/fixtures/published-v1.json")).unwrap();
+        assert_eq!(Record::read(record.to_json(&"original".into()).as_bytes(), &"copy".into(), "d"), None);
+    }
+
+    #[test]
+    fn only_a_spelling_of_the_handle_is_taken_for_what_was_published() {
+        let json = br#"{"version":1,"volumeHandle":"/disks/d","publishedAs":"/DISKS/d","nodeIDs":["n"]}"#;
+        for (driver, published) in [("disk.csi.azure.com", "/DISKS/d"), ("another.driver", "/disks/d")] {
+            let record = Record::read(json, &"own".into(), driver).unwrap().unwrap();
+            assert_eq!(record.published_handle(), published);
+        }
     }
 
     #[test]
     fn unknown_fields_are_ignored() {
-        let record = Record::parse(br#"{"version":1,"volumeHandle":"h","nodeIDs":["n"],"later":true}"#).unwrap();
+        let record = parse(br#"{"version":1,"volumeHandle":"h","nodeIDs":["n"],"later":true}"#).unwrap();
         assert_eq!(&*record.handle, "h");
     }
 
@@ -81,7 +125,7 @@ mod tests {
             (r#"{"version":1,"nodeIDs":[]}"#, "missing field `volumeHandle`"),
             (r#"{"version":1,"volumeHandle":"h","nodeIDs":[""]}"#, "empty"),
         ] {
-            let message = Record::parse(json.as_bytes()).unwrap_err().to_string();
+            let message = parse(json.as_bytes()).unwrap_err().to_string();
             assert!(message.contains(cause) && message.contains(RECORD_ANNOTATION), "{message}");
         }
     }
@@ -98,9 +142,9 @@ mod tests {
         ) {
             let secret = secret.map(|(namespace, name)| Arc::new(SecretRef { namespace: namespace.into(), name: name.into() }));
             let record = Record { handle: handle.into(), published_as: None, secret, node_ids: ids.into_iter().map(Text::from).collect() };
-            let json = record.to_json().into_bytes();
-            prop_assert_eq!(Record::parse(&json), Ok(record));
-            prop_assert!(Record::parse(&json[..cut.index(json.len())]).is_err());
+            let json = record.to_json(&"own".into()).into_bytes();
+            prop_assert_eq!(parse(&json), Ok(record));
+            prop_assert!(parse(&json[..cut.index(json.len())]).is_err());
         }
     }
 }

@@ -60,8 +60,13 @@ impl DriftCheck {
         for volume in view.objects.volumes_of(key.0) {
             let Some(spec) = volume.spec.as_ref().ok().filter(|spec| is_listed(&spec.handle)) else { continue };
             if view.attachments_of(&spec.handle, Some(&volume.meta.name), Some(node_id)).is_empty() {
-                let note =
-                    Orphan { node: node.clone(), node_id: key.1.clone(), time: view.now, kind: OrphanKind::Listed };
+                let note = Orphan {
+                    node: node.clone(),
+                    node_id: key.1.clone(),
+                    time: view.now,
+                    kind: OrphanKind::Listed,
+                    handle: None,
+                };
                 let target = Target::of_spec(spec, Some(&volume.meta.name));
                 self.unexpected.insert(key.clone(), Orphaned { note, target });
             }

@@ -48,7 +48,7 @@ fn case(attachment: Attachment) -> Case {
 }
 
 fn newer_record() -> Option<Box<Result<Record, Unreadable>>> {
-    Some(Box::new(Record::parse(br#"{"version":2}"#)))
+    Record::read(br#"{"version":2}"#, &"".into(), "").map(Box::new)
 }
 
 fn attaching() -> Case {

@@ -13,12 +13,13 @@ use tokio::{
 };
 
 use super::{
+    process::{Process, WatchFault},
     store::{Store, Stored},
-    world::{Fault, Process, SECRET, WatchFault, World},
+    world::{Actor, Fault, SECRET, World},
 };
 use crate::{
     k8s::{
-        ApiError, ApiServer, Freshness, Warning, Watch, WatchEvent, Write,
+        ApiError, ApiServer, Freshness, Resource, Warning, Watch, WatchEvent, Write,
         leases::{LeaseError, Leases},
     },
     model::{Attachment, Change, Driver, Meta, Node, SecretRef, Secrets, Sensitive, Volume, VolumeChange},
@@ -43,6 +44,7 @@ impl Port {
         effect: impl Fn(&mut Store) -> T + 'static,
     ) -> Result<T, ApiError> {
         let Self { world, process } = self.clone();
+        let actor = if process.is_go { Actor::Go } else { Actor::Ours(process.term()) };
         world.reach(what);
         let fault = (world.on_request.borrow_mut())(what);
         if fault != Fault::None {
@@ -62,7 +64,7 @@ impl Port {
         let (reply, replied) = oneshot::channel();
         spawn_local(async move {
             sleep(there).await;
-            let result = world.write(Some(&process), &effect);
+            let result = world.write(actor, &effect);
             if reply.is_closed() && what.starts_with("patch") {
                 world.reach("a write arrives after its sender gave up");
             }
@@ -70,7 +72,7 @@ impl Port {
             _ = reply.send(result);
             if let Fault::Duplicated(delay) = fault {
                 sleep(delay).await;
-                world.write(Some(&process), &effect);
+                world.write(actor, &effect);
             }
         });
         // Most replies come in time, and timers are most of the simulation's cost.
@@ -85,7 +87,13 @@ impl Port {
 
     fn watch<T: Stored>(&self, first: Freshness) -> Watch<T> {
         let has_listed = Rc::default();
-        self.process.attachment_watchers.borrow_mut().extend((T::KIND == 0).then(|| Rc::downgrade(&has_listed)));
+        if T::RESOURCE == Resource::Attachments {
+            self.process.attachment_watchers.borrow_mut().push(Rc::downgrade(&has_listed));
+        }
+        // Without an election, only the first check of a watch shows that the term has begun.
+        if first == Freshness::Consistent && !self.process.is_elected && !self.process.leads() {
+            self.process.begin_term(&self.world);
+        }
         let watcher = Watcher {
             port: self.clone(),
             has_listed,
@@ -118,13 +126,14 @@ impl<T: Stored> Watcher<T> {
                 return event;
             }
             let changes = T::table(&mut world.store.borrow_mut()).log.len();
-            match (process.watches[T::KIND].get(), self.next) {
+            let watch = &process.watches[T::RESOURCE as usize];
+            match (watch.fault.get(), self.next) {
                 (WatchFault::Failing, _) => {
                     sleep(Duration::from_secs(2)).await;
                     self.fail(ApiError::status(StatusCode::GATEWAY_TIMEOUT, "Timeout", "too slow"));
                 }
                 (WatchFault::Compacted, _) => {
-                    process.watches[T::KIND].set(WatchFault::None);
+                    watch.fault.set(WatchFault::None);
                     self.fail(ApiError::status(StatusCode::GONE, "Expired", "too old"));
                 }
                 (_, None) => self.list().await,
@@ -137,7 +146,12 @@ impl<T: Stored> Watcher<T> {
                         .extend(T::table(store).log[next..changes].iter().cloned().map(event).map(WatchEvent::Changed));
                     self.next = Some(changes);
                 }
-                _ => world.changed[T::KIND].notified().await,
+                (fault, _) => {
+                    if fault == WatchFault::None && watch.prompt_since.get().is_none() {
+                        watch.prompt_since.set(Some(world.elapsed()));
+                    }
+                    world.changed[T::RESOURCE as usize].notified().await;
+                }
             }
         }
     }
@@ -180,20 +194,22 @@ impl ApiServer for Port {
     }
 
     fn watch_nodes(&self, _: &Driver, first: Freshness) -> Watch<Node> {
-        if first == Freshness::Consistent {
-            self.world.log(|| format!("process {} leads", self.process.pod));
-            self.world.reach("a term begins");
-            self.process.term.update(|(number, _)| (number + 1, self.world.elapsed()));
-        }
         self.watch(first)
     }
 
-    async fn attachments_version(&self) -> Result<u64, ApiError> {
-        self.request("get version", |store| store.attachments.log.len() as u64).await
+    async fn latest_version(&self, resource: Resource) -> Result<u64, ApiError> {
+        let changes = move |store: &mut Store| match resource {
+            Resource::Attachments => store.attachments.log.len(),
+            Resource::Volumes => store.volumes.log.len(),
+            Resource::Nodes => store.nodes.log.len(),
+        };
+        Ok(self.request("get version", changes).await? as u64)
     }
 
     async fn attachment(&self, name: &str) -> Result<Option<Attachment>, ApiError> {
-        self.get("get attachment", name).await
+        let found = self.get("get attachment", name).await?;
+        self.world.judge.borrow_mut().read(&self.process, name, found.as_ref());
+        Ok(found)
     }
 
     async fn volume(&self, name: &str) -> Result<Option<Volume>, ApiError> {
@@ -228,7 +244,7 @@ impl ApiServer for Port {
             Change::RemoveFinalizer => "patch finalizer away",
         };
         if let Change::Failed(failure) = change {
-            self.world.judge.borrow_mut().told(&failure.message);
+            self.world.judge.borrow_mut().told(&self.world, &failure.message);
         }
         let (driver, meta, change) = (driver.clone(), meta.clone(), change.clone());
         self.request(what, move |store| store.patch_attachment(&driver, &meta, &change)).await?
@@ -259,7 +275,7 @@ impl ApiServer for Port {
             )
         });
         self.world.reach(warning.reason);
-        self.world.judge.borrow_mut().told(&warning.message);
+        self.world.judge.borrow_mut().told(&self.world, &warning.message);
         self.world.events.borrow_mut().push(warning);
     }
 }

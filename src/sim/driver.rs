@@ -10,7 +10,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     api::{Port, latency},
-    world::{Answer, Call, SECRET, World, pair},
+    backend::{Answer, Call, disk_of, node_of},
+    world::{SECRET, World},
 };
 use crate::{
     csi::{Condition, Connection},
@@ -40,8 +41,8 @@ impl Socket {
         node_id: &Text,
         secrets: &Secrets,
     ) -> Result<(), CallError> {
-        let (port, lost, sent_secrets) = (self.port.clone(), self.lost.clone(), secrets.clone());
-        let (handle, pair, world) = (handle.clone(), pair(handle, node_id), &self.port.world);
+        let (port, lost, has_secret) = (self.port.clone(), self.lost.clone(), !secrets.0.is_empty());
+        let (handle, pair, world) = (handle.clone(), (disk_of(handle), node_id.clone()), &self.port.world);
         // As with gRPC, another task writes to the socket, and the process may be paused before it does.
         let sent = spawn_local(async move {
             let Port { world, process } = &port;
@@ -53,91 +54,74 @@ impl Socket {
             }
             (!lost.is_cancelled()).then_some(())?;
             let call = Call { operation, handle, pair, pod: process.pod, at: world.elapsed() };
-            let in_flight = world.judge.borrow_mut().call_began(world, process, &call, &sent_secrets);
-            let answer = begin(world, &call, process.is_go);
-            world.log(|| {
-                format!(
-                    "{} calls to {} {:?}: {:?} after {:?}",
-                    call.pod,
-                    operation.verb(),
-                    call.pair,
-                    answer.code,
-                    answer.after
-                )
-            });
-            Some((call, answer, in_flight))
+            let (number, answer) = begin(world, &call);
+            let awaited = world.judge.borrow_mut().call_began(world, process, number, &call, has_secret);
+            Some((call, answer, awaited))
         });
-        let (call, answer, _in_flight) = sent.await.unwrap().ok_or(local(Code::Unavailable))?;
-        match self.lost.run_until_cancelled(timeout(world.config.timeout, sleep(answer.after + latency()))).await {
+        let (call, answer, _awaited) = sent.await.unwrap().ok_or(local(Code::Unavailable))?;
+        let answered = timeout(world.config.timeout, sleep(answer.after + latency()));
+        let result = match self.lost.run_until_cancelled(answered).await {
             None => Err(local(Code::Unavailable)),
             Some(Err(_)) => Err(local(Code::DeadlineExceeded)),
-            Some(Ok(())) if answer.code == Code::Ok => {
-                world.judge.borrow_mut().call_succeeded(&call);
-                Ok(())
-            }
+            Some(Ok(())) if answer.code == Code::Ok => Ok(()),
             Some(Ok(())) => {
-                let description = if secrets.0.is_empty() { "no".into() } else { format!("no, with {SECRET}") };
+                let description =
+                    if has_secret { format!("no, with {}", SECRET.escape_default()) } else { "no".into() };
                 Err(CallError { code: answer.code, description, from_driver: true })
             }
-        }
+        };
+        world.judge.borrow_mut().call_answered(&call, result.as_ref().map_or_else(|error| error.code, |()| Code::Ok));
+        result
     }
 }
 
-/// Has the back end take up `call`, as the CSI specification demands of one driver.
-///
-/// It cannot demand it of two. So a publish that another pod's driver has begun may land after this one's unpublish.
-fn begin(world: &Rc<World>, call: &Call, is_go: bool) -> Answer {
-    let is_busy =
-        |other: &Call| other.pair == call.pair && (other.pod == call.pod || other.operation == Operation::Detach);
-    let is_busy = world.backend.borrow().pending.values().any(is_busy);
-    let answer = if is_busy { Answer::refuse(Code::Aborted) } else { (world.on_call.borrow_mut())(call) };
-    let backend = &mut *world.backend.borrow_mut();
-    backend.calls.push(call.clone());
-    if !answer.takes_effect {
-        return answer;
+/// Has the back end take up `call`, and carry it out whether or not anyone waits.
+pub fn begin(world: &Rc<World>, call: &Call) -> (usize, Answer) {
+    let (number, answer) =
+        world.backend.borrow_mut().begin(call, |backend| (world.on_call.borrow_mut())(call, backend));
+    let Answer { code, after, takes_effect } = answer;
+    world.log(|| format!("{} calls to {} {:?}: {code:?} after {after:?}", call.pod, call.operation.verb(), call.pair));
+    if takes_effect {
+        let world = world.clone();
+        spawn_local(async move {
+            sleep(after).await;
+            let Some((call, taken)) = world.backend.borrow_mut().land(number, world.elapsed()) else { return };
+            world.log(|| format!("{:?} is {}ed", call.pair, call.operation.verb()));
+            world.judge.borrow_mut().call_landed(&world, number, &call, &taken);
+        });
     }
-    // The guarantees leave out a late publish that meets the Go attacher, or a volume that has been attached.
-    let is_attached = world.judge.borrow().is_attached(&call.pair);
-    if call.operation == Operation::Attach || is_go || is_attached {
-        backend.pending.retain(|_, other| other.pair != call.pair);
-    }
-    let (number, world) = (backend.calls.len(), world.clone());
-    backend.pending.insert(number, call.clone());
-    spawn_local(async move {
-        sleep(answer.after).await;
-        let Some(call) = world.backend.borrow_mut().pending.remove(&number) else { return };
-        match call.operation {
-            Operation::Attach => world.backend.borrow_mut().published.insert(call.pair.clone()),
-            Operation::Detach => world.backend.borrow_mut().published.remove(&call.pair),
-        };
-        world.judge.borrow_mut().call_took_effect(&world, &call, is_go);
-    });
-    answer
+    (number, answer)
 }
 
 impl Connection for Socket {
     async fn publish(&self, call: &Publish) -> Result<PublishContext, CallError> {
         let has_attributes = !call.spec.profile.attributes.is_empty();
-        self.port.world.judge.borrow_mut().require(has_attributes, "a publish without the volume's attributes", None);
-        self.call(Operation::Attach, &call.spec.handle, &call.node_id, &call.secrets)
-            .await
-            .map(|()| PublishContext::default())
+        self.port.world.require(has_attributes, "a publish without the volume's attributes", None);
+        self.call(Operation::Attach, &call.spec.handle, &call.node_id, &call.secrets).await?;
+        Ok(PublishContext::default())
     }
 
     async fn unpublish(&self, call: &Unpublish) -> Result<(), CallError> {
         self.call(Operation::Detach, &call.handle, &call.node_id, &call.secrets).await
     }
 
-    async fn list_page(&self, _: i32, _: String, mut see: impl FnMut(&str, &str)) -> Result<String, CallError> {
+    async fn list_page(&self, _: i32, _: String, mut see: impl FnMut(&str, &[String])) -> Result<String, CallError> {
         let world = &self.port.world;
-        let published = world.backend.borrow().published.clone();
+        let entries = world.backend.borrow().list(world.elapsed());
         sleep(20 * latency()).await;
         let prefix = if world.driver.name.starts_with("pd.") { "projects/p/zones/z/disks/" } else { "" };
-        published.iter().for_each(|(disk, node_id)| see(&format!("{prefix}{disk}"), node_id));
+        for (disk, machines) in entries {
+            let node_ids: Vec<_> = machines.iter().map(|machine| present_id(world, machine)).collect();
+            node_ids.iter().for_each(|node_id| world.judge.borrow_mut().notes.listed((disk.clone(), node_id.clone())));
+            see(&format!("{prefix}{disk}"), &Vec::from_iter(node_ids.iter().map(Text::to_string)));
+        }
         Ok(String::new())
     }
 
     fn send_only_while(&self, condition: Option<Condition>) {
+        if condition.is_some() {
+            self.port.process.begin_term(&self.port.world);
+        }
         self.port.process.fence.replace(condition);
     }
 
@@ -148,4 +132,10 @@ impl Connection for Socket {
     async fn lost(&self) {
         self.lost.cancelled().await;
     }
+}
+
+/// A machine with several IDs is listed under the last.
+fn present_id(world: &World, machine: &Text) -> Text {
+    let registered = world.store.borrow().nodes.get(node_of(machine)).and_then(|node| node.id);
+    registered.filter(|_| world.backend.borrow().traits.keeps_machines).unwrap_or_else(|| machine.clone())
 }

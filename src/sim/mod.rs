@@ -1,16 +1,19 @@
 //! One deterministic simulator for all logic that needs a cluster.
 //!
-//! Each replica is the shipped [`replica::run`]: the cache, both queues, the workers, `reconcile`, drift repair and the
-//! election. Only the two ports, the clock and randomness are simulated, and one seed fixes them all. Every step of
-//! every test is judged by the [`guarantees`].
+//! Each replica is the shipped [`replica::run`]: the cache, both queues, the workers and the election. Only the two
+//! ports, the clock and randomness are simulated, and one seed fixes them all. The [`judge`] sees every step of every
+//! test.
 
 mod api;
+mod backend;
+mod calm;
 mod driver;
-mod guarantees;
-mod losses;
-mod random;
-mod rival;
+mod go;
+mod judge;
+mod kubelet;
+mod process;
 mod store;
+mod storm;
 mod tests;
 mod user;
 mod world;
@@ -19,15 +22,18 @@ use std::{cell::RefCell, future::poll_fn, ops::Deref, pin::pin, rc::Rc, task::re
 
 use jiff::SignedDuration;
 use tokio::{
+    sync::Notify,
     task::{LocalSet, spawn_local},
-    time::{Instant, sleep},
+    time::{Instant, sleep, sleep_until},
 };
 
 pub use self::store::Store;
 use self::{
     api::Port,
+    backend::{Answer, Call},
     driver::Socket,
-    world::{Answer, Call, Fault, Process, World},
+    process::Process,
+    world::{Fault, World},
 };
 use crate::{
     config::Config,
@@ -67,10 +73,12 @@ fn simulate(seed: u64, driver: Driver, config: Config, keeps_history: bool, test
             store: RefCell::default(),
             changed: Default::default(),
             backend: RefCell::default(),
+            kubelets: RefCell::default(),
             judge: RefCell::default(),
+            violation: RefCell::default(),
             processes: RefCell::default(),
             on_request: RefCell::new(Box::new(|_| Fault::None)),
-            on_call: RefCell::new(Box::new(|_| Answer::ok(1))),
+            on_call: RefCell::new(Box::new(|_, _| Answer::ok(1))),
             events: RefCell::default(),
             counts: RefCell::default(),
             history: keeps_history.then(RefCell::default),
@@ -92,7 +100,13 @@ impl Sim {
     /// The pod `go` runs the Go attacher. Pods whose names begin alike have one host name.
     fn start_skewed(&self, pod: &'static str, skew: Skew) -> Rc<Process> {
         let id = self.processes.borrow().len();
-        let process = Rc::new(Process { id, pod, is_go: pod == "go", ..Process::default() });
+        let process = Rc::new(Process {
+            id,
+            pod,
+            is_go: pod == "go",
+            is_elected: self.config.leader_election.is_some(),
+            ..Process::default()
+        });
         self.processes.borrow_mut().push(process.clone());
         self.log(|| format!("process {pod} starts"));
         let port = Port { world: self.0.clone(), process: process.clone() };
@@ -103,6 +117,7 @@ impl Sim {
                 if process.paused_until.get().is_some() {
                     ready!(resumed.get_or_insert_with(|| Box::pin(process.resumed())).as_mut().poll(cx));
                     (resumed, _) = (None, process.paused_until.take());
+                    world.changed.iter().for_each(Notify::notify_waiters);
                 }
                 life.as_mut().poll(cx)
             });
@@ -117,8 +132,12 @@ impl Sim {
         *self.0.on_request.borrow_mut() = Box::new(hook);
     }
 
-    fn on_call(&self, hook: impl FnMut(&Call) -> Answer + 'static) {
-        *self.0.on_call.borrow_mut() = Box::new(hook);
+    fn on_call(&self, mut hook: impl FnMut(&Call) -> Answer + 'static) {
+        *self.0.on_call.borrow_mut() = Box::new(move |call, _| hook(call));
+    }
+
+    fn running(&self) -> Vec<Rc<Process>> {
+        self.processes.borrow().iter().filter(|process| !process.killed.is_cancelled()).cloned().collect()
     }
 
     fn heal(&self) {
@@ -149,7 +168,7 @@ async fn live(port: &Port, skew: Skew) {
     let (world, metrics) = (port.world.clone(), METRICS.with(Metrics::clone));
     if port.process.is_go {
         let (socket, _) = port.connect().await;
-        port.process.terminated.run_until_cancelled(rival::run(&socket, &metrics)).await;
+        port.process.terminated.run_until_cancelled(go::run(&socket)).await;
         return;
     }
     let mut config = world.config.clone();
@@ -164,6 +183,9 @@ impl Environment for Port {
     type Leases = Self;
 
     async fn connect(&self) -> (Socket, Driver) {
+        if let Some(until) = self.process.driver_down_until.get() {
+            sleep_until(until).await;
+        }
         self.process.connection.take();
         self.process.fence.take();
         (Socket { port: self.clone(), lost: self.process.connection.borrow().clone() }, self.world.driver.clone())
@@ -180,10 +202,10 @@ impl Environment for Port {
 
 /// The violation, with the last of what happened to its disk and to the processes.
 fn report(world: &World) -> Option<String> {
-    let (rule, disk, at) = world.judge.borrow().violation.clone()?;
+    let (rule, disk, at) = world.violation.borrow().clone()?;
     let history = world.history.as_ref()?.borrow();
     let is_relevant = |line: &str| disk.as_ref().is_none_or(|disk| line.contains(&**disk) || line.contains("process"));
-    let lines = history.iter().filter(|(time, line)| world.start + *time <= at && is_relevant(line));
+    let lines = history.iter().filter(|(time, line)| *time <= at && is_relevant(line));
     let lines: Vec<_> = lines.map(|(time, line)| format!("{:8.3} {line}", time.as_secs_f64())).collect();
     let shown = std::env::var("SIM_LINES").map_or(40, |lines| lines.parse().unwrap());
     Some(format!("{rule} {}\n{}", disk.unwrap_or_default(), lines[lines.len().saturating_sub(shown)..].join("\n")))

@@ -6,7 +6,7 @@ use http::StatusCode;
 use k8s_openapi::api::coordination::v1::Lease;
 
 use crate::{
-    k8s::{ApiError, Write, leases::LeaseError},
+    k8s::{ApiError, Resource, Write, leases::LeaseError},
     model::{Attachment, Change, Driver, Failure, Meta, Node, Object, Text, Uid, Volume, VolumeChange, fixtures},
 };
 
@@ -18,21 +18,21 @@ pub struct Table<T> {
 }
 
 pub trait Stored: Object + Clone + PartialEq + 'static {
-    const KIND: usize;
+    const RESOURCE: Resource;
     fn meta_mut(&mut self) -> &mut Meta;
     fn table(store: &mut Store) -> &mut Table<Self>;
 }
 
 macro_rules! stored {
-    ($($kind:literal $object:ty, $field:ident;)*) => {$(
+    ($($resource:ident $object:ty, $field:ident;)*) => {$(
         impl Stored for $object {
-            const KIND: usize = $kind;
+            const RESOURCE: Resource = Resource::$resource;
             fn meta_mut(&mut self) -> &mut Meta { &mut self.meta }
             fn table(store: &mut Store) -> &mut Table<Self> { &mut store.$field }
         }
     )*};
 }
-stored! { 0 Attachment, attachments; 1 Volume, volumes; 2 Node, nodes; }
+stored! { Attachments Attachment, attachments; Volumes Volume, volumes; Nodes Node, nodes; }
 
 #[derive(Default)]
 pub struct Store {
@@ -90,7 +90,10 @@ impl<T: Stored> Table<T> {
 
     /// Whatever its finalizers say.
     pub fn remove(&mut self, name: &str) {
-        self.log.extend(self.objects.remove(name).map(|object| (object, false)));
+        if let Some(mut object) = self.objects.remove(name) {
+            object.meta_mut().version = self.log.len() as u64 + 1;
+            self.log.push((object, false));
+        }
     }
 
     fn put(&mut self, mut object: T) -> T {
@@ -130,7 +133,7 @@ impl Store {
             Change::Attached(_) | Change::Detached => self.errors.remove(&sent.uid),
             _ => return Ok(Write::Done(written)),
         };
-        // The model has no field for the error, but its change makes a new version all the same.
+        // The model has no field for the error's text, but its change makes a new version all the same.
         let is_new = written.meta.version == sent.version && error_before.as_ref() != self.errors.get(&sent.uid);
         Ok(Write::Done(if is_new { self.attachments.put(written) } else { written }))
     }

@@ -1,50 +1,41 @@
 //! All that is outside the replicas, and the history of what happens to it.
 
-use std::{
-    cell::{Cell, RefCell},
-    collections::{BTreeMap, BTreeSet},
-    rc::{Rc, Weak},
-    time::Duration,
-};
+use std::{cell::RefCell, collections::BTreeMap, rc::Rc, time::Duration};
 
 use jiff::Timestamp;
-use tokio::{
-    sync::Notify,
-    time::{Instant, sleep_until},
-};
-use tokio_util::sync::CancellationToken;
+use tokio::{sync::Notify, time::Instant};
 
-use super::{guarantees::Judge, store::Store};
+use super::{
+    backend::{Answer, Backend, Call},
+    judge::Judge,
+    kubelet::Kubelets,
+    process::{Process, TermId, WatchFault},
+    store::Store,
+};
 use crate::{
     config::Config,
-    csi::Condition,
-    k8s::Warning,
-    model::{Code, Driver, Operation, Text},
+    k8s::{Resource, Warning},
+    model::{Driver, Text},
 };
 
-pub const SECRET: &str = "hunter2";
-
-/// A disk, by the last part of its handle, and a node ID.
-pub type Pair = (Text, Text);
-
-pub fn pair(handle: &str, node_id: &Text) -> Pair {
-    (handle.rsplit('/').next().unwrap().into(), node_id.clone())
-}
-
-type Hook<In, Out> = RefCell<Box<dyn FnMut(&In) -> Out>>;
+/// Drivers quote it with escapes.
+pub const SECRET: &str = "it's-hunter2\u{e4}";
 
 pub struct World {
     pub driver: Driver,
     pub config: Config,
     pub store: RefCell<Store>,
-    /// By kind, and last for the Lease.
+    /// By [`Resource`], and last for the Lease.
     pub changed: [Notify; 4],
     pub backend: RefCell<Backend>,
+    pub kubelets: RefCell<Kubelets>,
     pub judge: RefCell<Judge>,
+    /// The first rule that was broken, the disk that it is about, and its time.
+    pub violation: RefCell<Option<(&'static str, Option<Text>, Duration)>>,
     pub processes: RefCell<Vec<Rc<Process>>>,
     /// Decides the fate of each request to the API server, given what it is.
-    pub on_request: Hook<str, Fault>,
-    pub on_call: Hook<Call, Answer>,
+    pub on_request: RefCell<RequestHook>,
+    pub on_call: RefCell<CallHook>,
     pub events: RefCell<Vec<Warning>>,
     /// How often each kind of request was made, and each rare state reached.
     pub counts: RefCell<BTreeMap<&'static str, u32>>,
@@ -53,43 +44,8 @@ pub struct World {
     pub start: Instant,
 }
 
-/// The storage system behind the driver.
-#[derive(Default)]
-pub struct Backend {
-    pub published: BTreeSet<Pair>,
-    pub calls: Vec<Call>,
-    /// The calls that have yet to take effect, by their number.
-    pub pending: BTreeMap<usize, Call>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Call {
-    pub operation: Operation,
-    pub handle: Text,
-    pub pair: Pair,
-    pub pod: &'static str,
-    pub at: Duration,
-}
-
-/// What the driver does about a call, `after` some time. It goes on when the caller gives up.
-#[derive(Clone, Copy)]
-pub struct Answer {
-    pub after: Duration,
-    pub takes_effect: bool,
-    pub code: Code,
-}
-
-impl Answer {
-    pub const HANG: Self = Self { after: Duration::from_secs(86_400), ..Self::refuse(Code::Unavailable) };
-
-    pub const fn ok(millis: u64) -> Self {
-        Self { after: Duration::from_millis(millis), takes_effect: true, code: Code::Ok }
-    }
-
-    pub const fn refuse(code: Code) -> Self {
-        Self { takes_effect: false, code, ..Self::ok(1) }
-    }
-}
+type RequestHook = Box<dyn FnMut(&str) -> Fault>;
+type CallHook = Box<dyn FnMut(&Call, &Backend) -> Answer>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
@@ -102,52 +58,14 @@ pub enum Fault {
     Duplicated(Duration),
 }
 
-/// One run of an attacher's container.
-#[derive(Default)]
-pub struct Process {
-    pub id: usize,
-    pub pod: &'static str,
-    pub is_go: bool,
-    pub killed: CancellationToken,
-    pub terminated: CancellationToken,
-    pub paused_until: Cell<Option<Instant>>,
-    /// Cancelled when the pod's driver restarts.
-    pub connection: RefCell<CancellationToken>,
-    /// Whether it takes itself for the leader.
-    pub fence: RefCell<Option<Condition>>,
-    /// How many terms it has begun, and when the last began.
-    pub term: Cell<(u32, Duration)>,
-    /// Whether each has ended a list.
-    pub attachment_watchers: RefCell<Vec<Weak<Cell<bool>>>>,
-    pub watches: [Cell<WatchFault>; 3],
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum WatchFault {
-    #[default]
-    None,
-    Stalled,
-    /// The next event is too old, so that it lists again.
-    Compacted,
-    Failing,
-}
-
-impl Process {
-    pub async fn resumed(&self) {
-        while let Some(until) = self.paused_until.get().filter(|until| *until > Instant::now()) {
-            sleep_until(until).await;
-        }
-    }
-
-    /// A new leader has two watchers of attachments until it has settled on one.
-    pub fn has_caught_up(&self) -> bool {
-        let watchers: Vec<_> = self.attachment_watchers.borrow().iter().filter_map(Weak::upgrade).collect();
-        matches!(&watchers[..], [has_listed] if has_listed.get())
-    }
-
-    pub fn leads(&self) -> bool {
-        !self.killed.is_cancelled() && self.fence.borrow().as_ref().is_some_and(|holds| holds())
-    }
+/// Who writes to the API server.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Actor {
+    /// Kubernetes or an operator.
+    User,
+    Go,
+    /// With the term in which the request was sent.
+    Ours(TermId),
 }
 
 impl World {
@@ -171,8 +89,23 @@ impl World {
         self.counts.borrow().get(state).copied().unwrap_or(0)
     }
 
-    /// Changes the API server's objects as `actor`, or else as a user, and judges the result.
-    pub fn write<T>(&self, actor: Option<&Process>, change: impl FnOnce(&mut Store) -> T) -> T {
+    pub fn writes(&self) -> u32 {
+        self.counts.borrow().iter().filter(|(what, _)| what.starts_with("patch")).map(|(_, count)| count).sum()
+    }
+
+    pub fn require(&self, holds: bool, rule: &'static str, disk: Option<&Text>) {
+        if !holds {
+            self.violation.borrow_mut().get_or_insert_with(|| (rule, disk.cloned(), self.elapsed()));
+        }
+    }
+
+    /// The replica of ours that leads.
+    pub fn leader(&self) -> Option<Rc<Process>> {
+        self.processes.borrow().iter().find(|process| process.leads() && !process.is_go).cloned()
+    }
+
+    /// Changes the API server's objects, and judges the result.
+    pub fn write<T>(&self, actor: Actor, change: impl FnOnce(&mut Store) -> T) -> T {
         let lengths = |store: &Store| [store.attachments.log.len(), store.volumes.log.len(), store.nodes.log.len()];
         let before = lengths(&self.store.borrow());
         let result = change(&mut self.store.borrow_mut());
@@ -184,11 +117,11 @@ impl World {
         result
     }
 
-    pub fn set_watch_fault(&self, process: &Process, kind: usize, fault: WatchFault) {
-        self.log(|| {
-            format!("process {}: watch of {} {fault:?}", process.pod, ["attachments", "volumes", "nodes"][kind])
-        });
-        process.watches[kind].set(fault);
-        self.changed[kind].notify_waiters();
+    pub fn set_watch_fault(&self, process: &Process, resource: Resource, fault: WatchFault) {
+        self.log(|| format!("process {}: watch of {resource:?} {fault:?}", process.pod));
+        let watch = &process.watches[resource as usize];
+        watch.fault.set(fault);
+        watch.prompt_since.set(None);
+        self.changed[resource as usize].notify_waiters();
     }
 }

@@ -76,7 +76,13 @@ impl World {
 
     /// The only note on `data`.
     pub fn orphan(&mut self, node: &str, kind: OrphanKind) -> &mut OrphanNotes {
-        let orphan = Orphan { node: node.into(), node_id: format!("id-{node}").into(), time: Default::default(), kind };
+        let orphan = Orphan {
+            node: node.into(),
+            node_id: format!("id-{node}").into(),
+            time: Default::default(),
+            kind,
+            handle: None,
+        };
         let notes = OrphanNotes { orphans: vec![orphan], truncated: false };
         self.edit::<Volume>("data").core.notes.insert(Box::new(Ok(notes))).as_mut().as_mut().unwrap()
     }

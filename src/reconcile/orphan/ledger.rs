@@ -283,7 +283,10 @@ impl Orphans {
         let time = second.and_then(|second| Timestamp::from_second(second).ok()).unwrap_or(view.now);
         let earlier = self.find(view, disk, node_id).map(|earlier| earlier.note.kind);
         let kind = stored().map(|note| note.kind).chain(earlier).fold(kind, Ord::max);
-        let mut orphan = Orphaned { note: Orphan { node: node.clone(), node_id: node_id.clone(), time, kind }, target };
+        let mut orphan = Orphaned {
+            note: Orphan { node: node.clone(), node_id: node_id.clone(), time, kind, handle: None },
+            target,
+        };
         if self.may_be_mounted(view, &orphan) {
             orphan.forbid_undo();
         }

@@ -28,11 +28,11 @@ fn a_volume_is_released_when_only_a_list_shows_that_another_drivers_attachment_i
         let foreign = sim.create(Attachment { attacher: "other".into(), ..sim.attachment("v", "m") });
         sim.delete_volume("v");
         sim.pass(SECOND).await;
-        sim.set_watch_fault(&process, 0, WatchFault::Stalled);
+        sim.set_watch_fault(&process, Attachments, WatchFault::Stalled);
         sim.force_away(&foreign);
         sim.pass(SECOND).await;
         assert!(sim.has_volume("v"));
-        sim.set_watch_fault(&process, 0, WatchFault::Compacted);
+        sim.set_watch_fault(&process, Attachments, WatchFault::Compacted);
         assert!(sim.until(|| !sim.has_volume("v")).await < 2 * SECOND);
     });
 }
@@ -44,7 +44,7 @@ fn failures_back_off_whatever_resyncs_relists_and_wake_ups_happen() {
         sim.answer(Operation::Attach, REFUSED);
         sim.attach("v", "n");
         for second in 0..1300 {
-            sim.set_watch_fault(&process, second % 3, WatchFault::Compacted);
+            sim.set_watch_fault(&process, Resource::ALL[second % 3], WatchFault::Compacted);
             (second == 100).then(|| sim.touch_volume("v"));
             sim.pass(SECOND).await;
         }
@@ -174,14 +174,14 @@ fn repairs_back_off_while_the_listing_omits_a_volume_and_end_when_it_is_back() {
             sim.calls(Operation::Attach) - before
         };
         assert_eq!(lose_for(20).await, 4);
-        sim.backend.borrow_mut().published.insert(pair.clone());
+        sim.put_on(&pair.0, &pair.1);
         sim.pass(2 * MINUTE).await;
         assert_eq!(lose_for(1).await, 1);
 
         // The volume is being deleted, so no repair can succeed.
         sim.delete_volume("v");
         lose_for(5).await;
-        sim.backend.borrow_mut().published.insert(pair.clone());
+        sim.put_on(&pair.0, &pair.1);
         sim.pass(2 * MINUTE).await;
         let writes = sim.writes();
         sim.pass(20 * MINUTE).await;

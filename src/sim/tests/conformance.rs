@@ -56,6 +56,7 @@ fn table() -> Vec<Step> {
         node_id: "id".into(),
         time: jiff::Timestamp::UNIX_EPOCH,
         kind: OrphanKind::NeverAttached,
+        handle: Some("v".into()),
     };
     let [notes, no_notes] =
         [vec![note], vec![]].map(|orphans| PatchVolume(SetOrphans(OrphanNotes { orphans, truncated: false })));
@@ -123,7 +124,7 @@ async fn answers(
     let (driver, [attachment, volume, lease]) = (crate::model::fixtures::driver(), names);
     let (mut answers, mut read) = (Vec::new(), [&attachment, &volume].map(|name| crate::model::fixtures::meta(name)));
     for step in table() {
-        let version = api.attachments_version().await.unwrap();
+        let version = api.latest_version(Resource::Attachments).await.unwrap();
         assert!(api.attachment(&attachment).await.unwrap().is_none_or(|it| it.meta.version <= version));
         let answer = match &step {
             Step::User(action) => format!("{:?}", act(*action).await),
@@ -171,7 +172,7 @@ fn simulated() -> Vec<String> {
         let keep =
             |meta: &mut Meta| meta.finalizers = meta.finalizers.iter().cloned().chain(["other".into()]).collect();
         let act = async |action| {
-            sim.write(None, |store| match action {
+            sim.write(Actor::User, |store| match action {
                 UserAction::Create => {}
                 UserAction::Keep => {
                     _ = (

@@ -124,7 +124,7 @@ fn a_new_leader_releases_no_volume_on_the_word_of_its_cache() {
         sim.delete(&sim.attached("v", "n").await);
         let standby = sim.start("b");
         sim.pass(SECOND).await;
-        sim.set_watch_fault(&standby, 0, WatchFault::Stalled);
+        sim.set_watch_fault(&standby, Attachments, WatchFault::Stalled);
         sim.attached("v", "n").await;
         sim.delete_volume("v");
         sim.fail_request("list", Fault::LateRequest(3 * SECOND));
@@ -141,7 +141,7 @@ fn a_new_leader_neither_repairs_nor_reports_what_the_last_one_has_detached() {
         let name = sim.attached("v", "n").await;
         let standby = sim.start("b");
         sim.pass(SECOND).await;
-        sim.set_watch_fault(&standby, 0, WatchFault::Stalled);
+        sim.set_watch_fault(&standby, Attachments, WatchFault::Stalled);
         sim.delete(&name);
         sim.pass(SECOND).await;
         sim.fail_request("list", Fault::LateRequest(3 * SECOND));
@@ -203,7 +203,7 @@ fn deleting_the_lease_makes_no_second_leader() {
 
 #[test]
 fn a_blind_leader_makes_way_after_the_lease_duration_and_twenty_seconds() {
-    for resource in 0..3 {
+    for resource in Resource::ALL {
         scenario(ELECT, async |sim| {
             let leader = sim.start("a");
             sim.pass(SECOND).await;
@@ -219,19 +219,19 @@ fn a_blind_leader_makes_way_after_the_lease_duration_and_twenty_seconds() {
 
 #[test]
 fn a_blind_replica_leads_again_on_fresh_reads_only_if_it_sees_attachments() {
-    for resource in 0..3 {
+    for resource in Resource::ALL {
         scenario(ELECT, async |sim| {
             let leader = sim.start("a");
             sim.attached("before", "n").await;
             sim.set_watch_fault(&leader, resource, WatchFault::Failing);
             sim.until(|| !leader.leads()).await;
             let again = sim.within(5 * MINUTE, MOMENT, || leader.leads()).await;
-            assert_eq!(again.map(|wait| wait.as_secs()), (resource > 0).then_some(10));
+            assert_eq!(again.map(|wait| wait.as_secs()), (resource != Attachments).then_some(10));
 
             sim.add_node("n");
             let name = sim.attach("after", "n");
             sim.pass(5 * MINUTE).await;
-            assert_eq!(sim.is_attached(&name), resource > 0);
+            assert_eq!(sim.is_attached(&name), resource != Attachments);
             sim.set_watch_fault(&leader, resource, WatchFault::None);
             sim.until(|| sim.is_attached(&name)).await;
             assert!(sim.published().contains(&("after".into(), "n-1".into())));

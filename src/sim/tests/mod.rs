@@ -11,13 +11,17 @@ mod seeds;
 use std::time::Duration;
 
 use super::{
-    SECOND, Sim, report, simulate,
+    SECOND, Sim,
+    backend::{Answer, Call},
+    process::WatchFault,
+    report, simulate,
     store::Table,
     user::Kind,
-    world::{Answer, Call, Fault, WatchFault},
+    world::{Actor, Fault},
 };
 use crate::{
     config,
+    k8s::Resource::{self, Attachments, Volumes},
     model::{Abilities, Code, Driver, Operation, OrphanKind, Volume},
 };
 
@@ -65,10 +69,6 @@ impl Sim {
 
     fn calls(&self, operation: Operation) -> usize {
         self.backend.borrow().calls.iter().filter(|call| call.operation == operation).count()
-    }
-
-    fn writes(&self) -> u32 {
-        self.counts.borrow().iter().filter(|(what, _)| what.starts_with("patch")).map(|(_, count)| count).sum()
     }
 
     fn answer(&self, operation: Operation, answer: Answer) {

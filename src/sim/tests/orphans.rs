@@ -42,7 +42,7 @@ fn a_stopping_leader_notes_what_goes_while_its_calls_drain() {
         let name = sim.attach("v", "n");
         sim.pass(SECOND).await;
         leader.terminated.cancel();
-        sim.set_watch_fault(&leader, 0, WatchFault::Stalled);
+        sim.set_watch_fault(&leader, Attachments, WatchFault::Stalled);
         sim.force_away(&name);
         sim.until(|| leader.killed.is_cancelled()).await;
         assert_eq!(sim.notes("v"), [NeverAttached]);
@@ -64,10 +64,10 @@ fn a_deletion_that_races_the_status_write_is_undone_only_if_that_write_provably_
             sim.answer(Operation::Attach, Answer::ok(500));
             let name = sim.attach("v", "n");
             sim.pass(MOMENT).await;
-            (watch != WatchFault::None).then(|| sim.set_watch_fault(&leader, 0, WatchFault::Stalled));
+            (watch != WatchFault::None).then(|| sim.set_watch_fault(&leader, Attachments, WatchFault::Stalled));
             sim.pass(SECOND).await;
             sim.force_away(&name);
-            sim.set_watch_fault(&leader, 0, watch);
+            sim.set_watch_fault(&leader, Attachments, watch);
             sim.pass(MINUTE).await;
             assert_eq!(
                 (sim.published().is_empty(), sim.notes("v").is_empty()),
@@ -206,7 +206,7 @@ fn an_earlier_node_id_is_reported_although_its_volume_is_not_cached() {
         let leader = sim.start("a");
         sim.add_node("n");
         sim.pass(SECOND).await;
-        sim.set_watch_fault(&leader, 1, WatchFault::Stalled);
+        sim.set_watch_fault(&leader, Volumes, WatchFault::Stalled);
         sim.add_volume("v", Kind::default());
         let name = sim.inherit("v", "n");
         sim.add_node("n");
@@ -366,14 +366,16 @@ fn an_undo_waits_until_the_notes_of_its_volume_are_cached() {
         sim.pass(SECOND).await;
         let standby = sim.start("b");
         sim.pass(SECOND).await;
-        (0..2).for_each(|resource| sim.set_watch_fault(&standby, resource, WatchFault::Stalled));
+        [Attachments, Volumes]
+            .into_iter()
+            .for_each(|resource| sim.set_watch_fault(&standby, resource, WatchFault::Stalled));
         sim.force_away(&sim.attached("v", "n").await);
         sim.until(|| sim.notes("v") == [MaybeMounted]).await;
         leader.terminated.cancel();
-        sim.set_watch_fault(&standby, 0, WatchFault::Compacted);
+        sim.set_watch_fault(&standby, Attachments, WatchFault::Compacted);
         sim.force_away_during_publish("v").await;
         sim.pass(MINUTE).await;
-        sim.set_watch_fault(&standby, 1, WatchFault::None);
+        sim.set_watch_fault(&standby, Volumes, WatchFault::None);
         sim.pass(10 * MINUTE).await;
         assert_eq!((sim.calls(Operation::Detach), sim.notes("v")), (0, vec![MaybeMounted]));
     });
@@ -384,7 +386,7 @@ fn an_undo_does_not_wait_for_a_volume_without_notes() {
     scenario("", async |sim| {
         let leader = sim.start("a");
         sim.pass(SECOND).await;
-        sim.set_watch_fault(&leader, 1, WatchFault::Stalled);
+        sim.set_watch_fault(&leader, Volumes, WatchFault::Stalled);
         sim.force_away_during_publish("v").await;
         sim.pass(10 * SECOND).await;
         assert_eq!((sim.calls(Operation::Detach), sim.published()), (1, vec![]));
@@ -398,7 +400,7 @@ fn a_successor_that_takes_a_note_off_an_uncached_volume_answers_for_the_disk() {
         sim.pass(SECOND).await;
         let standby = sim.start("b");
         sim.pass(SECOND).await;
-        sim.set_watch_fault(&standby, 1, WatchFault::Stalled);
+        sim.set_watch_fault(&standby, Volumes, WatchFault::Stalled);
         sim.force_away_during_publish("v").await;
         leader.killed.cancel();
         sim.until(|| standby.leads()).await;
@@ -430,7 +432,7 @@ fn a_listing_reports_what_it_shows_twice_and_nothing_is_stored_or_called() {
         sim.add_node("n");
         sim.add_volume("v", Kind::default());
         let listed = [("v", "n-0"), ("v", "elsewhere"), ("unknown", "n-0")];
-        sim.backend.borrow_mut().published.extend(listed.map(|(disk, node_id)| (disk.into(), node_id.into())));
+        listed.iter().for_each(|(disk, node_id)| sim.put_on(disk, node_id));
         sim.start("a");
         for reports in [0, 1, 1, 1] {
             sim.pass(MINUTE / 2).await;

@@ -89,14 +89,14 @@ fn a_detach_spares_an_attachment_whose_disk_only_an_uncached_volume_tells() {
         scenario("", async |sim| {
             let leader = sim.start("a");
             let first = sim.attached("v", "n").await;
-            sim.set_watch_fault(&leader, 1, WatchFault::Stalled);
+            sim.set_watch_fault(&leader, Volumes, WatchFault::Stalled);
             sim.add_volume(other_volume, Kind::default());
             sim.inherit(other_volume, "n");
             sim.pass(SECOND).await;
             sim.delete(&first);
             sim.pass(MOMENT).await;
             assert_eq!(sim.is_gone(&first), detaches == 1);
-            sim.set_watch_fault(&leader, 1, WatchFault::None);
+            sim.set_watch_fault(&leader, Volumes, WatchFault::None);
             sim.until(|| sim.is_gone(&first)).await;
             assert_eq!((sim.calls(Operation::Detach), sim.published().len()), (detaches, 1));
         });
@@ -195,7 +195,8 @@ fn with_one_writer_the_oldest_goes_and_the_next_follows_at_once() {
                 names.push(sim.attach("v", node));
                 let intent = crate::model::Change::PublishIntent { node_id: format!("{node}-0").into(), record: None };
                 let meta = sim.store.borrow().attachments.objects[names.last().unwrap()].meta.clone();
-                have_intents.then(|| sim.write(None, |store| store.patch_attachment(&sim.driver, &meta, &intent)));
+                have_intents
+                    .then(|| sim.write(Actor::User, |store| store.patch_attachment(&sim.driver, &meta, &intent)));
                 sim.pass(SECOND).await;
             }
             sim.start("a");
@@ -229,7 +230,7 @@ fn a_second_writer_waits_for_an_attachment_whose_disk_only_an_uncached_volume_te
             let leader = sim.start("a");
             sim.add_node("n");
             sim.pass(SECOND).await;
-            sim.set_watch_fault(&leader, 1, WatchFault::Stalled);
+            sim.set_watch_fault(&leader, Volumes, WatchFault::Stalled);
             sim.add_volume(other_volume, Kind::default());
             let first = sim.inherit(other_volume, "n");
             let second = sim.attach("v", "m");
@@ -250,7 +251,7 @@ fn a_second_writer_waits_for_an_orphan_that_is_noted_on_an_uncached_volume() {
         sim.pass(SECOND).await;
         let standby = sim.start("b");
         sim.pass(SECOND).await;
-        sim.set_watch_fault(&standby, 1, WatchFault::Stalled);
+        sim.set_watch_fault(&standby, Volumes, WatchFault::Stalled);
         sim.force_away(&sim.attached("v", "n").await);
         sim.pass(SECOND).await;
         leader.terminated.cancel();
@@ -267,7 +268,7 @@ fn a_second_writer_follows_the_detach_of_an_uncached_volume_at_once_and_not_its_
             let leader = sim.start("a");
             sim.add_node("n");
             sim.pass(SECOND).await;
-            sim.set_watch_fault(&leader, 1, WatchFault::Stalled);
+            sim.set_watch_fault(&leader, Volumes, WatchFault::Stalled);
             sim.add_volume("v", Kind::default());
             let (first, second) = (sim.inherit("v", "n"), sim.attach("v", "m"));
             sim.pass(SECOND).await;

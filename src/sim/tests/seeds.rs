@@ -1,4 +1,5 @@
-//! `SIM_SEEDS=7..8` replays one history, and `SIM_LINES` says how much of a failing one to show.
+//! `SIM_SEEDS=7..8` replays one history, `SIM_LINES` says how much of a failing one to show, and `SIM_FAILURES` after
+//! how many to stop.
 
 use std::{
     collections::BTreeMap,
@@ -9,18 +10,20 @@ use std::{
     },
 };
 
-use crate::sim::{random, report};
+use crate::sim::{report, storm};
 
 /// A run that reaches one of these too seldom shows little.
-const RARE_STATES: [&str; 13] = [
+const RARE_STATES: [&str; 15] = [
     "a write arrives after its sender gave up",
     "the fence stops a call",
     "the Go attacher leads",
     "a restarted container proves its predecessor dead",
     "a volume is released",
-    "an orphan is unpublished",
+    "an unpublish from memory",
+    "an earlier node ID is unpublished",
+    "an attach lands after its detach",
+    "another pod detaches cleanly",
     "an orphan is lost in an excused window",
-    "patch intent away",
     "patch detached",
     "patch notes",
     "get node",
@@ -34,13 +37,13 @@ fn no_history_breaks_a_guarantee() {
     let (first, end) =
         range.split_once("..").map(|(first, end)| (first.parse().unwrap(), end.parse().unwrap())).unwrap();
     let (next, reached, failed) = (AtomicU64::new(first), Mutex::new(BTreeMap::new()), Mutex::new(Vec::new()));
-    let most_failures = 1 + (end - first) as usize / 2500;
+    let most_failures = std::env::var("SIM_FAILURES").map_or(5, |most| most.parse().unwrap());
     let run_seeds = || {
         let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
         for seed in seeds.take_while(|seed| *seed < end && failed.lock().unwrap().len() < most_failures) {
             let counts = catch_unwind(|| {
-                let world = random::run(seed, false);
-                world.judge.borrow().violation.is_none().then(|| world.counts.take())
+                let world = storm::run(seed, false);
+                world.violation.borrow().is_none().then(|| world.counts.take())
             });
             match counts.ok().flatten() {
                 Some(counts) => counts.into_keys().for_each(|it| *reached.lock().unwrap().entry(it).or_insert(0) += 1),
@@ -56,19 +59,33 @@ fn no_history_breaks_a_guarantee() {
     failed.sort();
     for seed in &failed {
         println!("\nReplay with: SIM_SEEDS={seed}..{} cargo test --lib no_history", seed + 1);
-        println!("Seed {seed} breaks: {}", report(&random::run(*seed, true)).unwrap_or_default());
+        println!("Seed {seed} breaks: {}", report(&storm::run(*seed, true)).unwrap_or_default());
     }
     assert!(failed.is_empty(), "these seeds break a guarantee: {failed:?}");
     println!("Of {} histories, so many reached each state: {reached:#?}", end - first);
-    for state in RARE_STATES {
-        assert!(reached.get(state).copied().unwrap_or(0) >= (end - first) / 400, "too few histories reach {state:?}");
+    if end - first > 1 {
+        assert_eq!(too_rare(&reached, end - first), [""; 0], "too few histories reach these; run 2,000 or more");
+    }
+}
+
+/// Each state must be reached by one history in 400, and by one at least.
+fn too_rare(reached: &BTreeMap<&str, u64>, histories: u64) -> Vec<&'static str> {
+    let is_too_rare = |state: &&str| reached.get(state).copied().unwrap_or(0) < histories.div_ceil(400);
+    RARE_STATES.into_iter().filter(is_too_rare).collect()
+}
+
+#[test]
+fn a_state_that_is_never_reached_fails_a_run_of_any_size() {
+    let all_but_one: BTreeMap<_, _> = RARE_STATES[1..].iter().map(|state| (*state, 5)).collect();
+    for histories in [2, 399, 2000] {
+        assert_eq!(too_rare(&all_but_one, histories), RARE_STATES[..1]);
     }
 }
 
 #[test]
 fn a_seed_gives_the_same_history_twice() {
     // Another thread has other hash keys, and none of this one's state.
-    let histories = || (0..25).map(|seed| random::run(seed, true).history.as_ref().unwrap().take()).collect::<Vec<_>>();
+    let histories = || (0..25).map(|seed| storm::run(seed, true).history.as_ref().unwrap().take()).collect::<Vec<_>>();
     let (here, there) = (histories(), std::thread::spawn(histories).join().unwrap());
     assert!(here == there && here[0] != here[1] && here.iter().all(|history| history.len() > 40));
 }
