@@ -30,7 +30,11 @@ impl Compactor {
         self.texts.share(&mut volume.meta.name);
         if let Ok(spec) = &mut volume.spec {
             self.texts.share(&mut spec.handle);
-            Arc::make_mut(&mut spec.profile).attributes = Vec::new();
+            // A driver may give each volume an attribute of its own, but the keys and most values recur.
+            for (key, value) in &mut Arc::make_mut(&mut spec.profile).attributes {
+                self.texts.share(key);
+                self.texts.share(value);
+            }
             self.profiles.share(&mut spec.profile);
         }
     }

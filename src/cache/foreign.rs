@@ -22,9 +22,8 @@ impl ForeignAttachments {
         sets.any(|set| set.range((volume, 0)..=(volume, u64::MAX)).next().is_some())
     }
 
-    /// `None` during a list.
-    pub fn entries(&self) -> Option<&BTreeSet<Entry>> {
-        self.listed.is_none().then_some(&self.known)
+    pub fn entries(&self) -> &BTreeSet<Entry> {
+        &self.known
     }
 
     pub fn apply(&mut self, event: &Event<Attachment>) {

@@ -14,22 +14,24 @@ impl<K> Default for Index<K> {
 
 impl<K: Ord + Copy> Index<K> {
     /// The names under the keys from `first` to `last`.
-    pub fn range(&self, first: K, last: K) -> impl Iterator<Item = &Text> {
+    pub fn range(&self, first: K, last: K) -> impl Iterator<Item = &Text> + use<'_, K> {
         self.0.range((first, Text::default())..).take_while(move |(key, _)| *key <= last).map(|(_, name)| name)
     }
 
-    pub fn set(&mut self, key: K, name: &Text, is_present: bool) {
-        let entry = (key, name.clone());
-        _ = if is_present { self.0.insert(entry) } else { self.0.remove(&entry) };
+    pub fn all(&self) -> impl Iterator<Item = &Text> {
+        self.0.iter().map(|(_, name)| name)
+    }
+
+    pub fn replace(&mut self, name: &Text, before: impl IntoIterator<Item = K>, after: impl IntoIterator<Item = K>) {
+        before.into_iter().for_each(|key| _ = self.0.remove(&(key, name.clone())));
+        self.0.extend(after.into_iter().map(|key| (key, name.clone())));
     }
 
     /// Keeps the name of an updated object under its `keys`.
     pub fn follow<T: Object, Keys: IntoIterator<Item = K>>(&mut self, update: &Update<T>, keys: impl Fn(&T) -> Keys) {
-        let entries = |object: &T| {
-            let name = object.meta().name.clone();
-            keys(object).into_iter().map(move |key| (key, name.clone()))
-        };
-        update.before.as_deref().into_iter().flat_map(entries).for_each(|entry| _ = self.0.remove(&entry));
-        self.0.extend(update.after.as_deref().into_iter().flat_map(entries));
+        let [before, after] = [&update.before, &update.after].map(|it| it.as_deref().into_iter().flat_map(&keys));
+        if let Some(object) = update.after.as_ref().or(update.before.as_ref()) {
+            self.replace(&object.meta().name, before, after);
+        }
     }
 }

@@ -9,12 +9,12 @@ mod reflector;
 
 use std::sync::Arc;
 
-pub use digest::Digest;
+pub use digest::{Cached, Digest};
 use kube::runtime::watcher::Event;
 pub use reflector::Update;
 
 use self::{compactor::Compactor, foreign::ForeignAttachments, index::Index, reflector::Reflector};
-use crate::model::{Attachment, DiskKey, Driver, Meta, Node, Objects, Source, Text, Volume, fingerprint};
+use crate::model::{Attachment, DiskKey, Driver, Found, Node, Objects, Place, Source, Text, Volume, fingerprint};
 
 pub struct Cache {
     driver: Driver,
@@ -23,14 +23,22 @@ pub struct Cache {
     volumes: Reflector<Volume>,
     nodes: Reflector<Node>,
     foreign: ForeignAttachments,
-    /// Attachments by their volume's name, and by the disk that they record themselves; then by each node ID.
-    by_volume: Index<(u64, u64)>,
-    by_disk: Index<(DiskKey, u64)>,
-    /// By node ID, the attachments whose disk only a volume that is not cached can tell.
-    unidentified: Index<u64>,
+    by_volume: Index<u64>,
+    /// Attachments under their node, and again under each node ID.
+    by_disk: Index<(DiskKey, PlaceKey)>,
+    /// By node, the attachments that Kubernetes waits for.
+    pending: Index<u64>,
     volumes_by_disk: Index<DiskKey>,
-    volumes_with_notes: Index<()>,
+    /// By disk and node ID. Notes that cannot be read are under the ID 0.
+    noted_volumes: Index<(DiskKey, u64)>,
     compactor: Compactor,
+}
+
+/// With the fingerprint of a name.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum PlaceKey {
+    Node(u64),
+    Id(u64),
 }
 
 /// A change to the cache.
@@ -54,36 +62,30 @@ impl Cache {
             foreign: ForeignAttachments::default(),
             by_volume: Index::default(),
             by_disk: Index::default(),
-            unidentified: Index::default(),
+            pending: Index::default(),
             volumes_by_disk: Index::default(),
-            volumes_with_notes: Index::default(),
+            noted_volumes: Index::default(),
             compactor: Compactor::default(),
         }
     }
 
     /// Our driver's.
-    pub fn attachments(&self, is_wanted: impl Fn(&Attachment) -> bool) -> Vec<Arc<Attachment>> {
-        self.attachments.select(is_wanted)
+    pub fn attachments(&self) -> Vec<Arc<Attachment>> {
+        self.attachments.select(|_| true)
+    }
+
+    /// The attachments that Kubernetes waits for, on one node or on all.
+    pub fn pending(&self, node: Option<&str>) -> impl Iterator<Item = Arc<Attachment>> {
+        let (first, last) = key_range(node);
+        self.pending.range(first, last).filter_map(|name| self.attachment(name))
     }
 
     pub fn volumes(&self, is_wanted: impl Fn(&Volume) -> bool) -> Vec<Arc<Volume>> {
         self.volumes.select(is_wanted)
     }
 
-    pub fn volumes_with_notes(&self) -> Vec<Arc<Volume>> {
-        self.volumes_with_notes.range((), ()).filter_map(|name| self.volume(name)).collect()
-    }
-
     pub fn nodes(&self) -> Vec<Arc<Node>> {
         self.nodes.select(|_| true)
-    }
-
-    /// Of the attachments as the watch has shown them. `None` during a list.
-    pub fn digest(&self) -> Option<Digest> {
-        let mut digest = Digest::default();
-        self.foreign.entries()?.iter().for_each(|entry| digest.add_foreign(*entry));
-        self.attachments.watched().iter().for_each(|attachment| digest.add(attachment, &self.driver));
-        Some(digest)
     }
 
     pub fn apply_attachment(&mut self, mut event: Event<Attachment>) -> Vec<CacheEvent> {
@@ -102,9 +104,7 @@ impl Cache {
 
     pub fn apply_volume(&mut self, mut event: Event<Volume>) -> Vec<CacheEvent> {
         match object(&mut event) {
-            Some(it) if it.is_served_by(&self.driver.name) || it.meta.is_held_by(&self.driver) => {
-                self.compactor.volume(it)
-            }
+            Some(volume) if is_kept(volume, &self.driver) => self.compactor.volume(volume),
             Some(foreign) => event = Event::Delete(foreign.clone()),
             None => {}
         }
@@ -115,50 +115,39 @@ impl Cache {
         self.nodes.apply(event).into_iter().map(CacheEvent::Node).collect()
     }
 
-    /// `asked` was cached when the request was sent, and `current` is what has its name according to the reply.
-    pub fn apply_attachment_reply(&mut self, asked: &Meta, current: Option<Attachment>) -> Option<CacheEvent> {
-        self.attachments.apply_reply(asked, current).map(|update| self.index_attachment(update))
+    pub fn apply_attachment_reply(&mut self, current: Attachment) -> Option<CacheEvent> {
+        self.attachments.apply_reply(current).map(|update| self.index_attachment(update))
     }
 
-    pub fn apply_volume_reply(&mut self, asked: &Meta, mut current: Option<Volume>) -> Option<CacheEvent> {
-        current.iter_mut().for_each(|volume| self.compactor.volume(volume));
-        self.volumes.apply_reply(asked, current).map(|update| self.index_volume(update))
+    pub fn apply_volume_reply(&mut self, mut current: Volume) -> Option<CacheEvent> {
+        self.compactor.volume(&mut current);
+        self.volumes.apply_reply(current).map(|update| self.index_volume(update))
     }
 
     fn index_attachment(&mut self, update: Update<Attachment>) -> CacheEvent {
-        fn by_node_id<K: Copy>(key: Option<K>, attachment: &Attachment) -> Vec<(K, u64)> {
-            let ids = attachment.node_ids().map(|id| fingerprint(&**id));
-            ids.chain(attachment.node_ids().next().is_none().then_some(0)).filter_map(|id| Some((key?, id))).collect()
-        }
-
-        self.by_volume.follow(&update, |it| by_node_id(it.volume_name().map(|name| fingerprint(&**name)), it));
-        self.by_disk.follow(&update, |it| by_node_id(it.own_handle().map(|own| DiskKey::of(&it.attacher, own)), it));
-        update.before.as_ref().inspect(|before| self.index_unidentified(before, false));
-        if let Some(after) = &update.after {
-            self.index_unidentified(after, after.volume_name().is_some_and(|name| self.volume(name).is_none()));
-        }
+        let (driver, volumes) = (&self.driver, &self.volumes);
+        self.by_volume.follow(&update, |it| it.volume_name().map(|name| fingerprint(&**name)));
+        self.by_disk.follow(&update, |it| places(it, it.volume_name().and_then(|name| volumes.get(name)).as_deref()));
+        self.pending.follow(&update, |it| it.is_pending(driver).then(|| fingerprint(&*it.node)));
         CacheEvent::Attachment(update)
-    }
-
-    fn index_unidentified(&mut self, attachment: &Attachment, lacks_volume: bool) {
-        if let Some(node_id) = attachment.node_id.as_deref().filter(|_| attachment.own_handle().is_none()) {
-            self.unidentified.set(fingerprint(node_id), &attachment.meta.name, lacks_volume);
-        }
-    }
-
-    fn naming(&self, volume: &str) -> impl Iterator<Item = &Text> + use<'_> {
-        let key = fingerprint(volume);
-        self.by_volume.range((key, 0), (key, u64::MAX))
     }
 
     fn index_volume(&mut self, update: Update<Volume>) -> CacheEvent {
         let driver = &self.driver.name;
         let disk = |it: &Volume| it.handle().filter(|_| it.is_served_by(driver)).map(|own| DiskKey::of(driver, own));
         self.volumes_by_disk.follow(&update, disk);
-        self.volumes_with_notes.follow(&update, |volume| volume.notes.as_ref().map(drop));
-        if let (Some(volume), None) | (None, Some(volume)) = (&update.before, &update.after) {
-            let attachments: Vec<_> = self.naming(&volume.meta.name).filter_map(|name| self.attachment(name)).collect();
-            attachments.iter().for_each(|attachment| self.index_unidentified(attachment, update.after.is_none()));
+        self.noted_volumes.follow(&update, |volume| {
+            let unreadable = volume.notes.as_deref().and_then(|notes| notes.as_ref().err()).map(|_| 0);
+            let ids = volume.orphans().iter().map(|note| fingerprint(&*note.node_id)).chain(unreadable);
+            Vec::from_iter(ids.filter_map(|id| Some((disk(volume)?, id))))
+        });
+
+        // An attachment without a record has the disk of its volume.
+        let (before, after) = (update.before.as_deref(), update.after.as_deref());
+        if let Some(volume) = after.or(before).filter(|_| before.and_then(disk) != after.and_then(disk)) {
+            for attachment in Vec::from_iter(self.attachments_naming(&volume.meta.name)) {
+                self.by_disk.replace(&attachment.meta.name, places(&attachment, before), places(&attachment, after));
+            }
         }
         CacheEvent::Volume(update)
     }
@@ -177,33 +166,66 @@ impl Objects for Cache {
         self.nodes.get(name)
     }
 
-    fn volumes_of(&self, disk: DiskKey) -> Vec<Arc<Volume>> {
-        self.volumes_by_disk.range(disk, disk).filter_map(|name| self.volume(name)).collect()
+    fn volumes_of(&self, disk: DiskKey) -> Found<'_, Volume> {
+        Box::new(self.volumes_by_disk.range(disk, disk).filter_map(|name| self.volume(name)))
     }
 
-    fn attachments_of(&self, disk: DiskKey, node_id: Option<&str>) -> Vec<Arc<Attachment>> {
+    fn noted_volumes(&self, disk: Option<DiskKey>, node_id: Option<&str>) -> Found<'_, Volume> {
         let (first, last) = key_range(node_id);
-        let volumes = self.volumes_by_disk.range(disk, disk).map(|name| fingerprint(&**name));
-        let through_volumes = volumes.flat_map(|volume| self.by_volume.range((volume, first), (volume, last)));
-        let unrecorded =
-            through_volumes.filter_map(|name| self.attachment(name)).filter(|it| it.own_handle().is_none());
-        let recorded = self.by_disk.range((disk, first), (disk, last)).filter_map(|name| self.attachment(name));
-        recorded.chain(unrecorded).collect()
+        match disk {
+            Some(disk) => {
+                Box::new(self.noted_volumes.range((disk, first), (disk, last)).filter_map(|it| self.volume(it)))
+            }
+            None => Box::new(self.noted_volumes.all().filter_map(|name| self.volume(name))),
+        }
     }
 
-    fn unidentified_attachments(&self, node_id: Option<&str>) -> Vec<Arc<Attachment>> {
-        let (first, last) = key_range(node_id);
-        self.unidentified.range(first, last).filter_map(|name| self.attachment(name)).collect()
+    fn attachments_of(&self, disk: DiskKey, place: Place) -> Found<'_, Attachment> {
+        let (first, last) = match place {
+            Place::Any => (PlaceKey::Node(0), PlaceKey::Node(u64::MAX)),
+            Place::Node(name) => (PlaceKey::node(name), PlaceKey::node(name)),
+            Place::Id(id) => (PlaceKey::id(id), PlaceKey::id(id)),
+        };
+        Box::new(self.by_disk.range((disk, first), (disk, last)).filter_map(|name| self.attachment(name)))
+    }
+
+    fn attachments_naming(&self, volume: &str) -> Found<'_, Attachment> {
+        let key = fingerprint(volume);
+        Box::new(self.by_volume.range(key, key).filter_map(|name| self.attachment(name)))
     }
 
     fn is_named(&self, volume: &str) -> bool {
-        self.naming(volume).next().is_some() || self.foreign.names(volume)
+        self.attachments_naming(volume).next().is_some() || self.foreign.names(volume)
     }
 }
 
-/// The first and last key of one node ID, or of all.
-fn key_range(node_id: Option<&str>) -> (u64, u64) {
-    node_id.map(fingerprint).map_or((0, u64::MAX), |id| (id, id))
+impl PlaceKey {
+    fn node(name: &str) -> Self {
+        Self::Node(fingerprint(name))
+    }
+
+    fn id(node_id: &str) -> Self {
+        Self::Id(fingerprint(node_id))
+    }
+}
+
+/// The keys of `attachment` in the index by disk, given what is cached under its PersistentVolume's name.
+fn places(attachment: &Attachment, volume: Option<&Volume>) -> Vec<(DiskKey, PlaceKey)> {
+    let volume = volume.filter(|volume| volume.is_served_by(&attachment.attacher));
+    let unknown = attachment.node_id.as_ref().map(|_| "");
+    let Some(handle) = attachment.handle(volume).map(|handle| &**handle).or(unknown) else { return Vec::new() };
+    let disk = DiskKey::of(&attachment.attacher, handle);
+    let places = attachment.node_ids().map(|id| PlaceKey::id(id)).chain([PlaceKey::node(&attachment.node)]);
+    places.map(|place| (disk, place)).collect()
+}
+
+fn is_kept(volume: &Volume, driver: &Driver) -> bool {
+    volume.is_served_by(&driver.name) || volume.meta.is_held_by(driver)
+}
+
+/// The first and last key of one name, or of all.
+fn key_range(name: Option<&str>) -> (u64, u64) {
+    name.map(fingerprint).map_or((0, u64::MAX), |key| (key, key))
 }
 
 fn object<T>(event: &mut Event<T>) -> Option<&mut T> {

@@ -11,7 +11,7 @@ use kube::runtime::{
     watcher::Event,
 };
 
-use crate::model::{Attachment, Continuity, Meta, Node, Object, Text, Volume};
+use crate::model::{Attachment, Node, Object, Text, Volume};
 
 pub struct Reflector<T: Reflected> {
     writer: Writer<T>,
@@ -19,12 +19,11 @@ pub struct Reflector<T: Reflected> {
     /// By name, what a reply has shown of a stored object and the watch has yet to.
     replies: BTreeMap<Text, Reply<T>>,
     /// During a list, the stored names that it has yet to show.
-    unlisted: BTreeSet<Text>,
+    unlisted: Option<BTreeSet<Text>>,
 }
 
 struct Reply<T> {
-    /// `None` if it is gone.
-    object: Option<Arc<T>>,
+    object: Arc<T>,
     /// A list began after it, and overrules it. Versions are not compared, because a restored etcd turns them back.
     overruled: bool,
 }
@@ -33,7 +32,8 @@ struct Reply<T> {
 pub struct Update<T> {
     pub before: Option<Arc<T>>,
     pub after: Option<Arc<T>>,
-    pub continuity: Continuity,
+    /// The object in the watch's `DELETED` event. A list only shows that it is gone.
+    pub deleted_event: Option<Arc<T>>,
 }
 
 impl<T: Object> Update<T> {
@@ -46,27 +46,26 @@ impl<T: Object> Update<T> {
 impl<T: Reflected> Default for Reflector<T> {
     fn default() -> Self {
         let writer = Writer::default();
-        Self { store: writer.as_reader(), writer, replies: BTreeMap::new(), unlisted: BTreeSet::new() }
+        Self { store: writer.as_reader(), writer, replies: BTreeMap::new(), unlisted: None }
     }
 }
 
 impl<T: Reflected> Reflector<T> {
     pub fn get(&self, name: &str) -> Option<Arc<T>> {
-        self.replies.get(name).map_or_else(|| self.stored(name), |reply| reply.object.clone())
+        self.replies.get(name).map_or_else(|| self.stored(name), |reply| Some(reply.object.clone()))
     }
 
     /// By name. Only what is wanted is sorted, as to sort a large cluster would hold up all else.
     pub fn select(&self, is_wanted: impl Fn(&T) -> bool) -> Vec<Arc<T>> {
-        let current = |it: Arc<T>| self.replies.get(&it.meta().name).map_or(Some(it), |reply| reply.object.clone());
-        let mut wanted: Vec<_> =
-            self.store.state().into_iter().filter_map(current).filter(|it| is_wanted(it)).collect();
+        let current = |it: Arc<T>| self.replies.get(&it.meta().name).map_or(it, |reply| reply.object.clone());
+        let mut wanted: Vec<_> = self.store.state().into_iter().map(current).filter(|it| is_wanted(it)).collect();
         wanted.sort_unstable_by(|a, b| a.meta().name.cmp(&b.meta().name));
         wanted
     }
 
-    /// All objects without our replies, in no order.
-    pub fn watched(&self) -> Vec<Arc<T>> {
-        self.store.state()
+    /// All objects without our replies, in no order. `None` during a list.
+    pub fn watched(&self) -> Option<Vec<Arc<T>>> {
+        self.unlisted.is_none().then(|| self.store.state())
     }
 
     /// Takes in an event of the watcher.
@@ -76,41 +75,39 @@ impl<T: Reflected> Reflector<T> {
     pub fn apply(&mut self, event: Event<T>) -> Vec<Update<T>> {
         match event {
             Event::Init => {
-                self.unlisted = self.store.state().iter().map(|object| object.meta().name.clone()).collect();
+                self.unlisted = Some(self.store.state().iter().map(|object| object.meta().name.clone()).collect());
                 self.replies.values_mut().for_each(|reply| reply.overruled = true);
                 Vec::new()
             }
-            Event::InitApply(object) => Vec::from_iter(self.put(object, Continuity::Gap)),
-            Event::Apply(object) => Vec::from_iter(self.put(object, Continuity::Unbroken)),
-            Event::Delete(object) => Vec::from_iter(self.remove(&object.meta().name, Continuity::Unbroken)),
-            Event::InitDone => std::mem::take(&mut self.unlisted)
-                .iter()
-                .filter_map(|name| self.remove(name, Continuity::Gap))
-                .collect(),
+            Event::InitApply(object) | Event::Apply(object) => Vec::from_iter(self.put(object)),
+            Event::Delete(object) => {
+                let update = self.remove(&object.meta().name);
+                Vec::from_iter(update.map(|update| Update { deleted_event: Some(Arc::new(object)), ..update }))
+            }
+            Event::InitDone => self.unlisted.take().iter().flatten().filter_map(|name| self.remove(name)).collect(),
         }
     }
 
-    /// Takes in what a reply says has the name of the object `asked`, which was cached when the request was sent.
+    /// Takes in a newer version of a cached object.
     ///
-    /// Only the watch adds objects, so that a late reply cannot bring back one that is gone.
-    pub fn apply_reply(&mut self, asked: &Meta, current: Option<T>) -> Option<Update<T>> {
-        let before = self.get(&asked.name).filter(|cached| cached.meta().uid == asked.uid)?;
-        let after = current.filter(|current| current.meta().uid == asked.uid);
-        if after.as_ref().is_some_and(|after| !is_news(after, &before)) {
+    /// Only the watch adds and removes objects. So a late reply cannot bring back one that is gone, and the handlers get
+    /// the event that says how it went.
+    pub fn apply_reply(&mut self, current: T) -> Option<Update<T>> {
+        let before = self.get(&current.meta().name)?;
+        if before.meta().uid != current.meta().uid || !is_news(&current, &before) {
             return None;
         }
-        let after = after.map(Arc::new);
-        self.replies.insert(asked.name.clone(), Reply { object: after.clone(), overruled: false });
-        Some(Update { before: Some(before), after, continuity: Continuity::Gap })
+        let after = Arc::new(current);
+        self.replies.insert(before.meta().name.clone(), Reply { object: after.clone(), overruled: false });
+        Some(Update { before: Some(before), after: Some(after), deleted_event: None })
     }
 
-    fn put(&mut self, object: T, continuity: Continuity) -> Option<Update<T>> {
+    fn put(&mut self, object: T) -> Option<Update<T>> {
         let name = object.meta().name.clone();
-        self.unlisted.remove(&name);
+        self.unlisted.as_mut().map(|unlisted| unlisted.remove(&name));
         let (before, stored) = (self.get(&name), self.stored(&name));
         let is_same_object = stored.as_ref().is_some_and(|stored| stored.meta().uid == object.meta().uid);
-        let is_ahead =
-            |reply: &Reply<T>| !reply.overruled && reply.object.as_ref().is_none_or(|it| is_news(&**it, &object));
+        let is_ahead = |reply: &Reply<T>| !reply.overruled && is_news(&*reply.object, &object);
         if !is_same_object || !self.replies.get(&name).is_some_and(is_ahead) {
             self.replies.remove(&name);
         }
@@ -118,14 +115,14 @@ impl<T: Reflected> Reflector<T> {
             self.writer.apply_watcher_event(&Event::Apply(object));
         }
         let after = self.get(&name);
-        (before != after).then_some(Update { before, after, continuity })
+        (before != after).then_some(Update { before, after, deleted_event: None })
     }
 
-    fn remove(&mut self, name: &str, continuity: Continuity) -> Option<Update<T>> {
+    fn remove(&mut self, name: &str) -> Option<Update<T>> {
         let before = self.get(name);
         self.replies.remove(name);
         self.writer.apply_watcher_event(&Event::Delete(T::clone(&*self.stored(name)?)));
-        before.is_some().then_some(Update { before, after: None, continuity })
+        Some(Update { before, after: None, deleted_event: None })
     }
 
     fn stored(&self, name: &str) -> Option<Arc<T>> {

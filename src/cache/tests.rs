@@ -1,5 +1,5 @@
 use super::*;
-use crate::model::fixtures::*;
+use crate::model::{Meta, fixtures::*};
 
 fn at(version: u64, mut attachment: Attachment) -> Attachment {
     attachment.meta.version = version;
@@ -21,11 +21,11 @@ fn listed(attachments: impl IntoIterator<Item = Attachment>) -> Cache {
 }
 
 fn reply(cache: &mut Cache, attachment: Attachment) {
-    cache.apply_attachment_reply(&attachment.meta.clone(), Some(attachment));
+    cache.apply_attachment_reply(attachment);
 }
 
 fn versions(cache: &Cache) -> String {
-    cache.attachments(|_| true).iter().map(|it| format!("{}@{} ", it.meta.name, it.meta.version)).collect()
+    cache.attachments().iter().map(|it| format!("{}@{} ", it.meta.name, it.meta.version)).collect()
 }
 
 #[test]
@@ -57,16 +57,15 @@ fn a_late_reply_neither_overrides_nor_revives() {
 }
 
 #[test]
-fn what_a_reply_has_found_gone_stays_gone_until_a_successor_comes() {
-    let mut cache = listed([attachment("v", "n")]);
-    assert!(cache.apply_attachment_reply(&meta("v-n"), None).is_some());
-    assert!(cache.apply_attachment(Event::Apply(at(2, intended("v", "n")))).is_empty() && !cache.is_named("v"));
-
-    let successor =
-        Attachment { meta: Meta { uid: "second".into(), version: 4, ..meta("v-n") }, ..attachment("v", "n") };
-    cache.apply_attachment(Event::Apply(successor));
-    assert!(cache.apply_attachment_reply(&meta("v-n"), None).is_none());
-    assert_eq!(versions(&cache), "v-n@4 ");
+fn the_handlers_get_the_object_of_a_deleted_event_and_none_from_a_list() {
+    let mut cache = listed([attachment("v", "n"), attachment("w", "n")]);
+    let last = |changes: Vec<CacheEvent>| match &changes[0] {
+        CacheEvent::Attachment(update) => update.deleted_event.as_deref().cloned(),
+        _ => panic!("no attachment has changed"),
+    };
+    assert_eq!(last(cache.apply_attachment(Event::Delete(intended("v", "n")))), Some(intended("v", "n")));
+    cache.apply_attachment(Event::Init);
+    assert_eq!(last(cache.apply_attachment(Event::InitDone)), None);
 }
 
 #[test]
@@ -93,11 +92,16 @@ fn attachments_are_found_by_disk_through_any_volume() {
     for volume in [volume("v"), Volume { spec: Ok(spec("handle-v")), ..volume("alias") }, volume("w")] {
         cache.apply_volume(Event::Apply(volume));
     }
-    let found = |node_id| {
-        let found = cache.attachments_of(DiskKey::of(&driver().name, "handle-v"), node_id);
-        found.iter().map(|it| it.meta.name.to_string()).collect::<Vec<_>>().join(" ")
+    let found = |cache: &Cache, place| {
+        let found = cache.attachments_of(DiskKey::of(&driver().name, "handle-v"), place);
+        Vec::from_iter(std::collections::BTreeSet::from_iter(found.map(|it| it.meta.name.to_string()))).join(" ")
     };
-    assert_eq!([None, Some("id-a"), Some("id-b")].map(found), ["v-a alias-b", "v-a", ""]);
+    let places = [Place::Any, Place::Id("id-a"), Place::Id("id-b"), Place::Node("b")];
+    assert_eq!(places.map(|place| found(&cache, place)), ["alias-b v-a", "v-a", "", "alias-b"]);
+
+    cache.apply_volume(Event::Apply(volume("alias")));
+    cache.apply_volume(Event::Delete(volume("v")));
+    assert_eq!(found(&cache, Place::Any), "v-a");
 }
 
 #[test]

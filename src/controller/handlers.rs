@@ -1,16 +1,15 @@
 //! The event handlers: from changes in the cache to keys in the two queues.
 
-use std::sync::Arc;
+use tokio::time::Instant;
 
 use super::{
-    key::Key,
-    state::{Role, State, WorkItem},
-    waiters::Topic,
+    queue::Job,
+    state::{Key, State},
 };
 use crate::{
     cache::{CacheEvent, Update},
-    model::{Attachment, Continuity, DiskKey, Objects, Text, Volume},
-    reconcile::{self, Progress, orphan::Orphaned, volume::is_leaving},
+    model::{Attachment, Node, Objects, Operation, Place, Text, Volume},
+    reconcile::{Target, claims, volume},
 };
 
 impl State {
@@ -18,192 +17,153 @@ impl State {
         match event {
             CacheEvent::Attachment(update) => self.attachment_changed(&update),
             CacheEvent::Volume(update) => self.volume_changed(&update),
-            CacheEvent::Node(Update { after: Some(node), .. }) => self.wake_all(Topic::Node(node.meta.name.clone())),
-            CacheEvent::Node(_) => {}
-            CacheEvent::ForeignAttachmentDeleted(volume) => self.enqueue_volume(&volume),
-            CacheEvent::ForeignAttachmentsListed => self.enqueue_due_volumes(),
+            CacheEvent::Node(update) => self.node_changed(&update),
+            CacheEvent::ForeignAttachmentDeleted(volume) => self.wake_if_leaving(&volume),
+            CacheEvent::ForeignAttachmentsListed => self.enqueue_leaving_volumes(),
+        }
+        if self.readiness.leads() {
+            self.changed.notify_one();
         }
     }
 
-    /// Takes up whatever in the cache needs work and has none, oldest first. Shortens no backoff.
+    /// Takes up whatever needs work and has none, oldest first. Shortens no backoff.
     pub fn resync(&mut self) {
-        if self.term.role == Role::Standby {
-            return;
-        }
-        let (cache, driver) = (&self.cluster.cache, &self.cluster.driver);
-        let mut pending = cache.attachments(|attachment| reconcile::is_pending(attachment, driver));
+        let mut pending: Vec<_> = self.cluster.cache.pending(None).collect();
         pending.sort_by_key(|attachment| attachment.requested_at);
-        pending.iter().for_each(|attachment| self.begin(attachment, Progress::default()));
-        for orphan in self.orphans.all(&self.cluster.view(), &self.cluster.cache.volumes_with_notes()) {
-            self.enqueue_orphan(&orphan);
-        }
-        self.enqueue_due_volumes();
+        pending.iter().for_each(|attachment| self.enqueue(&Key::of(attachment)));
+        self.resync_orphans();
+        self.enqueue_leaving_volumes();
+        self.changed.notify_one();
     }
 
-    /// Begins work on `attachment`, unless it has some.
-    pub fn begin(&mut self, attachment: &Arc<Attachment>, progress: Progress) {
-        let key = Key::Attachment(attachment.meta.uid.clone());
-        if self.term.role == Role::Standby || self.term.items.contains_key(&key) {
-            return;
+    /// Has the attachment queue hold `key` for just what is due.
+    pub fn enqueue(&mut self, key: &Key) {
+        match self.task(key) {
+            Some(task) => {
+                if task.job().operation == Operation::Detach {
+                    self.cluster.memo(task.attachment()).detach_due.get_or_insert_with(Instant::now);
+                }
+                self.attachment_queue.add(key, task.job());
+            }
+            None if self.attachment_queue.is_running(key) => {}
+            None => {
+                self.attachment_queue.remove(key);
+                self.tidy_memo(key);
+            }
         }
-        self.term.waiters.subscribe(&key, Topic::Node(attachment.node.clone()));
-        if let Some(volume) = attachment.volume_name() {
-            self.term.waiters.subscribe(&key, Topic::Volume(volume.clone()));
-        }
-        self.attachment_queue.add(&key);
-        let item = WorkItem { attachment: Some(attachment.clone()), progress, ..WorkItem::default() };
-        self.term.items.insert(key, Box::new(item));
     }
 
-    pub fn enqueue_volume(&self, name: &str) {
-        self.cluster.cache.volume(name).inspect(|volume| self.enqueue_if_due(volume));
+    /// Publishes `attachment` again, although its status says attached.
+    pub fn repair(&mut self, attachment: &Attachment) {
+        self.cluster.memo(attachment).is_repair = true;
+        self.enqueue(&Key::of(attachment));
     }
 
-    pub fn orphan_found(&mut self, orphan: &Orphaned) {
-        self.reporter.orphan_found(orphan, self.cluster.view().now);
-        self.enqueue_orphan(orphan);
+    pub fn enqueue_volume(&self, name: &Text) {
+        // With a node of its own for each key, the queue is first in, first out.
+        self.volume_queue.add(name, Job { operation: Operation::Attach, is_awaited: true, node: name.clone() });
     }
 
-    /// Takes in that the disk is unpublished from `node_id`, or that an attachment accounts for it there.
-    pub fn end_orphan(&mut self, disk: DiskKey, node_id: &Text) {
-        self.term.listed_orphans.remove(&(disk, node_id.clone()));
-        if let Some(orphan) = self.orphans.end(&self.cluster.view(), disk, node_id) {
-            self.reporter.orphan_ended(&orphan);
-            self.enqueue_orphan(&orphan);
-            self.wake_all(Topic::DiskFreed(disk));
-        }
+    pub fn wake_volume(&self, name: &Text) {
+        self.enqueue_volume(name);
+        self.volume_queue.wake(name);
+    }
+
+    /// Wakes the attaches that were refused a single-node volume while another node had it, oldest first. Until their
+    /// PersistentVolume is cached, only its name finds them.
+    pub fn wake_second_writers(&self, handle: Option<&Text>, volume: Option<&Text>) {
+        let view = self.cluster.view();
+        let of_disk = handle.into_iter().flat_map(|handle| view.objects.attachments_of(view.disk(handle), Place::Any));
+        let of_volume = volume.into_iter().flat_map(|name| view.objects.attachments_naming(name));
+        let is_refused = |it: &Attachment| view.memos.get(&it.meta.uid).is_some_and(|memo| memo.refused_for.is_some());
+        let mut refused: Vec<_> = of_disk.chain(of_volume).filter(|it| is_refused(it)).collect();
+        refused.sort_by_key(|attachment| attachment.requested_at);
+        refused.iter().for_each(|attachment| self.attachment_queue.wake(&Key::of(attachment)));
     }
 
     fn attachment_changed(&mut self, update: &Update<Attachment>) {
-        let driver = self.cluster.driver.clone();
-        let deleted = update.deleted();
         if let Some(before) = &update.before {
-            let after = update.after.as_ref().filter(|_| deleted.is_none());
-            if !before.is_released(&driver) && after.is_none_or(|after| after.is_released(&driver)) {
-                self.attachment_gone(after.unwrap_or(before), update.continuity);
+            let after = self.cluster.attachment(&Key::of(before));
+            match &after {
+                Some(after) => self.attachment_edited(before, after),
+                None if before.is_released(&self.cluster.driver) => {}
+                None => self.attachment_ended(before, update),
             }
-            self.update_item(before, after);
-            if after.is_none_or(|after| before.has_intent(&driver) && !after.has_intent(&driver)) {
-                self.disk_freed(before);
+            let view = self.cluster.view();
+            if claims::may_free_disk(&view, before, after.as_deref()) {
+                let target = Target::of(before, view.volume_of(before).as_deref());
+                if target.as_ref().is_none_or(|target| !target.is_multi_node) {
+                    self.wake_second_writers(target.as_ref().map(|target| &target.handle), before.volume_name());
+                }
             }
         }
-        if let Some(volume) = deleted.and_then(|deleted| deleted.volume_name()) {
-            self.enqueue_volume(volume);
+        if let Some(deleted) = update.deleted() {
+            self.enqueue(&Key::of(deleted));
+            deleted.volume_name().inspect(|name| self.wake_if_leaving(name));
         }
-        let Some(attachment) = &update.after else { return };
-        if reconcile::is_pending(attachment, &driver) {
-            return self.begin(attachment, Progress::default());
-        }
-        // It may be the successor of an orphan.
-        let Some(disk) = self.disk_of(attachment).filter(|_| !attachment.meta.deleting) else { return };
-        for node_id in attachment.node_ids() {
-            if self.term.role == Role::Standby {
-                self.orphans.discard_unsaved(disk, node_id);
-            } else if let Some(orphan) = self.orphans.find(&self.cluster.view(), disk, node_id) {
-                self.enqueue_orphan(&orphan);
-                self.attachment_queue.add(&Key::Orphan(disk, node_id.clone()));
-            }
+        if let Some(after) = &update.after {
+            self.see_attached(after);
+            self.enqueue(&Key::of(after));
         }
     }
 
-    fn disk_freed(&self, attachment: &Attachment) {
-        if let Some(disk) = self.disk_of(attachment) {
-            self.wake_all(Topic::DiskFreed(disk));
-            self.wake_all(Topic::NodeFreed(disk, attachment.node.clone()));
-        } else if let Some(volume) = attachment.volume_name().filter(|_| attachment.node_id.is_some()) {
-            self.wake_all(Topic::Volume(volume.clone()));
-        }
-    }
-
-    fn attachment_gone(&mut self, attachment: &Attachment, continuity: Continuity) {
-        let (unknown, item) = (Progress::default(), self.term.items.get(&Key::Attachment(attachment.meta.uid.clone())));
-        let progress = item.map_or(&unknown, |item| &item.progress);
-        for orphan in self.orphans.attachment_gone(&self.cluster.view(), attachment, progress, continuity) {
-            self.orphan_found(&orphan);
-        }
-    }
-
-    fn update_item(&mut self, before: &Attachment, after: Option<&Arc<Attachment>>) {
-        let key = Key::Attachment(before.meta.uid.clone());
-        let Some(item) = self.term.items.get_mut(&key) else { return };
-        item.attachment = after.cloned();
-        let keeps_goal = |after: &Arc<Attachment>| {
-            let has_work = item.progress.is_repair() || reconcile::is_pending(after, &self.cluster.driver);
-            has_work && after.operation() == before.operation() && after.retry == before.retry
-        };
-        // Our own writes and others' labels must not cut a backoff short. A new goal inherits none.
-        if !after.is_some_and(keeps_goal) {
-            item.progress.forget_secret();
-            self.attachment_queue.forget(&key);
-            self.attachment_queue.add(&key);
+    /// Someone else's change may have removed the cause of a failure. Our own must not cut a backoff short.
+    fn attachment_edited(&mut self, before: &Attachment, after: &Attachment) {
+        let key = Key::of(after);
+        let may_be_ours = self.attachment_queue.is_running(&key);
+        let intent = |it: &Attachment| (it.meta.finalizers.clone(), it.node_id.clone(), it.record.clone());
+        if before.retry != after.retry {
+            self.attachment_queue.restart(&key);
+            if after.attached && !after.meta.deleting && self.readiness.leads() {
+                self.repair(after);
+            }
+        } else if (before.others_metadata, &before.mark) != (after.others_metadata, &after.mark)
+            || !may_be_ours && intent(before) != intent(after)
+        {
+            self.attachment_queue.wake(&key);
         }
     }
 
     fn volume_changed(&mut self, update: &Update<Volume>) {
-        let disk = |volume: &Volume| volume.handle().map(|handle| DiskKey::of(&self.cluster.driver.name, handle));
-        let notes = [&update.before, &update.after].map(|volume| volume.as_ref().and_then(|it| it.notes.as_ref()));
-        if let Some(disk) = update.before.iter().chain(&update.after).find_map(|it| disk(it))
-            && notes[0] != notes[1]
-        {
-            self.wake_all(Topic::DiskFreed(disk));
-            self.changed.notify_one();
+        self.see_notes(update);
+        let Some(after) = &update.after else { return };
+        if volume::may_end_failure(update.before.as_deref(), after, &self.cluster.driver) {
+            for attachment in self.cluster.cache.attachments_naming(&after.meta.name) {
+                self.attachment_queue.wake(&Key::of(&attachment));
+            }
+            self.wake_if_leaving(&after.meta.name);
         }
-        if let Some(volume) = update.deleted() {
-            let dropped = self.orphans.volume_gone(&self.cluster.view(), volume);
-            dropped.iter().filter(|_| self.term.role != Role::Standby).for_each(|it| self.reporter.orphan_dropped(it));
-            for key in self.term.waiters.of(Topic::Volume(volume.meta.name.clone())) {
-                self.term.items.entry(key.clone()).and_modify(|item| item.progress.forget_volume(&volume.meta.uid));
+    }
+
+    fn node_changed(&mut self, Update { before, after, .. }: &Update<Node>) {
+        if let Some(node) = after {
+            for attachment in self.cluster.cache.pending(Some(&node.meta.name)) {
+                self.attachment_queue.wake(&Key::of(&attachment));
             }
         }
-        let Some(volume) = update.after.as_ref().filter(|_| self.term.role != Role::Standby) else { return };
-        if update.before.is_none() {
-            let orphans = self.orphans.volume_added(&self.cluster.view(), &volume.meta.name);
-            orphans.iter().for_each(|orphan| self.orphan_found(orphan));
-        }
-        if reconcile::volume::may_end_failure(update.before.as_deref(), volume, &self.cluster.driver) {
-            self.wake_all(Topic::Volume(volume.meta.name.clone()));
-        }
-        if notes[0] != notes[1] {
-            let orphans =
-                volume.handle().map(|it| self.orphans.of_disk(&self.cluster.view(), it, Some(&volume.meta.name)));
-            orphans.iter().flatten().for_each(|orphan| self.enqueue_orphan(orphan));
-        }
-        self.enqueue_if_due(volume);
-    }
-
-    fn enqueue_orphan(&mut self, Orphaned { note, target }: &Orphaned) {
-        let disk = DiskKey::of(&self.cluster.driver.name, &target.handle);
-        let key = Key::Orphan(disk, note.node_id.clone());
-        if !self.term.items.contains_key(&key) {
-            self.term.items.insert(key.clone(), Box::default());
-            self.term.waiters.subscribe(&key, Topic::NodeFreed(disk, note.node.clone()));
-            self.attachment_queue.add(&key);
-        } else if self.orphans.find(&self.cluster.view(), disk, &note.node_id).is_none() {
-            self.attachment_queue.add(&key);
-        }
-        target.volume.as_ref().inspect(|volume| self.enqueue_volume(volume));
-    }
-
-    fn enqueue_due_volumes(&self) {
-        for volume in self.cluster.cache.volumes(|volume| self.is_due(volume)) {
-            self.volume_queue.add_unless_backing_off(&volume.meta.name);
+        // The attachments of a machine that is gone keep no volume off another node.
+        let id_after = after.as_ref().and_then(|node| node.id.as_ref());
+        if let Some(node) = before.as_ref().filter(|node| node.id.as_ref() != id_after) {
+            for (uid, memo) in &self.cluster.memos {
+                if let Some((_, name)) = memo.refused_for.as_ref().filter(|(holder, _)| *holder == node.meta.name) {
+                    self.attachment_queue.wake(&Key { uid: uid.clone(), name: name.clone() });
+                }
+            }
         }
     }
 
-    fn enqueue_if_due(&self, volume: &Volume) {
-        if self.is_due(volume) {
-            self.volume_queue.add_unless_backing_off(&volume.meta.name);
+    fn wake_if_leaving(&self, name: &Text) {
+        let is_leaving =
+            self.cluster.cache.volume(name).is_some_and(|it| volume::is_leaving(&it, &self.cluster.driver));
+        if is_leaving && self.readiness.has_caught_up() {
+            self.wake_volume(name);
         }
     }
 
-    fn is_due(&self, volume: &Volume) -> bool {
-        let driver = &self.cluster.driver;
-        let has_notes = || volume.handle().is_some_and(|it| self.orphans.has_unsaved(DiskKey::of(&driver.name, it)));
-        self.term.role != Role::Standby && (is_leaving(volume, driver) || has_notes())
-    }
-
-    fn disk_of(&self, attachment: &Attachment) -> Option<DiskKey> {
-        let volume = attachment.volume_name().and_then(|name| self.cluster.cache.volume(name));
-        attachment.handle(volume.as_deref()).map(|handle| DiskKey::of(&attachment.attacher, handle))
+    fn enqueue_leaving_volumes(&self) {
+        if self.readiness.has_caught_up() {
+            let leaving = self.cluster.cache.volumes(|volume| volume::is_leaving(volume, &self.cluster.driver));
+            leaving.iter().for_each(|volume| self.enqueue_volume(&volume.meta.name));
+        }
     }
 }

@@ -1,33 +1,36 @@
 //! All that the event handlers and the workers share. They run on one thread, and none holds it across an `await`.
 
-use std::{collections::BTreeMap, rc::Rc, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    sync::Arc,
+};
 
-use tokio::{sync::Notify, time::Instant};
+use tokio::sync::Notify;
 
 use super::{
-    admission::Admission,
-    backoff::Backoff,
-    key::Key,
-    locks::VolumeLocks,
-    reporter::Reporter,
-    waiters::{Topic, Waiters},
-    work_queue::WorkQueue,
+    orphans::Orphans,
+    queue::{Backoff, Job, Pace, WorkQueue},
+    readiness::Readiness,
+    report::Reporter,
 };
 use crate::{
     cache::Cache,
     config::Config,
-    model::{Attachment, Clock, Driver, Text},
-    reconcile::{Knowledge, Policy, Progress, View, drift::Unexpected, orphan::Orphans},
+    model::{Attachment, Clock, Driver, Objects, Operation, Text, Uid},
+    reconcile::{Memo, Policy, View},
     telemetry::Metrics,
 };
 
 pub struct State {
     pub cluster: Cluster,
+    pub readiness: Readiness,
     pub orphans: Orphans,
     pub attachment_queue: WorkQueue<Key>,
     /// By the PersistentVolume's name.
     pub volume_queue: WorkQueue<Text>,
-    pub term: TermState,
+    /// The PersistentVolumes from which our finalizer is being removed right now.
+    pub releasing: BTreeSet<Text>,
     pub reporter: Reporter,
     /// Told whenever the figures for the metrics may have changed.
     pub changed: Rc<Notify>,
@@ -36,121 +39,125 @@ pub struct State {
 /// What a [`View`] shows.
 pub struct Cluster {
     pub driver: Driver,
+    pub policy: Policy,
     pub cache: Cache,
-    pub knowledge: Knowledge,
-    policy: Policy,
-    clock: Clock,
+    /// None outlives the term, since another replica may act before the next.
+    pub memos: BTreeMap<Uid, Memo>,
 }
 
-/// What a leader is doing. None of it outlives the term, since another replica may act before the next.
-pub struct TermState {
-    pub role: Role,
-    pub items: BTreeMap<Key, Box<WorkItem>>,
-    pub locks: VolumeLocks,
-    pub admission: Admission,
-    pub waiters: Waiters,
-    /// By node ID: the node's name, and since when all its calls have failed.
-    pub failing: BTreeMap<Text, (Text, Instant)>,
-    /// The orphans that only the driver's listing shows.
-    pub listed_orphans: Unexpected,
+/// A key of the attachment queue. Names recur, and an attachment must inherit nothing from a namesake.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    pub uid: Uid,
+    pub name: Text,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Role {
-    /// Only keeps the cache warm.
-    Standby,
-    Leading,
-    /// Only stores the results of what has been done.
-    Draining,
-}
-
-/// The work on one key, from when it is noticed until nothing is left to do.
-#[derive(Default)]
-pub struct WorkItem {
-    /// As cached. `None` for an orphan, and once the attachment is gone.
-    pub attachment: Option<Arc<Attachment>>,
-    pub progress: Progress,
-    /// The node ID that it last asked to call the driver about.
-    pub node_id: Option<Text>,
-    pub secret_read_at: Option<Instant>,
+/// What there is to do about a key.
+pub enum Task {
+    Attach(Arc<Attachment>),
+    Detach(Arc<Attachment>),
+    /// With the attachment's last version.
+    DetachFromMemory(Arc<Attachment>),
 }
 
 impl State {
     pub fn new(driver: Driver, config: &Config, clock: Clock, metrics: &Metrics, reporter: Reporter) -> Self {
+        let backoff = Backoff { start: config.retry_interval_start, max: config.retry_interval_max };
+        let pace = Pace { workers: config.worker_threads, backoff, timeout: config.timeout };
         let policy = Policy {
             default_fs_type: config.default_fstype.as_str().into(),
             prevent_multi_attach: config.prevent_multi_attach,
         };
-        let backoff = Backoff::of_retries(config);
         Self {
-            cluster: Cluster {
-                cache: Cache::new(driver.clone()),
-                driver,
-                knowledge: Knowledge::default(),
-                policy,
-                clock,
-            },
-            orphans: Orphans::default(),
-            attachment_queue: WorkQueue::new(backoff, metrics.attachment_queue()),
-            volume_queue: WorkQueue::new(backoff, metrics.volume_queue()),
-            term: TermState::new(config.worker_threads, config.timeout),
+            cluster: Cluster { cache: Cache::new(driver.clone()), driver, policy, memos: BTreeMap::new() },
+            readiness: Readiness::default(),
+            orphans: Orphans::new(config, clock),
+            attachment_queue: WorkQueue::new(pace, metrics.attachment_queue()),
+            volume_queue: WorkQueue::new(pace, metrics.volume_queue()),
+            releasing: BTreeSet::new(),
             reporter,
             changed: Rc::default(),
         }
     }
 
-    pub fn end_term(&mut self, config: &Config) {
-        self.term = TermState::new(config.worker_threads, config.timeout);
-        self.cluster.knowledge = Knowledge::default();
-        self.orphans.term_ended().iter().for_each(|orphan| self.reporter.orphan_abandoned(orphan));
+    /// The workers of the attachment queue have been cancelled.
+    pub fn disconnect(&mut self) {
+        self.readiness.disconnect();
         self.attachment_queue.clear();
-        self.volume_queue.clear();
         self.changed.notify_one();
     }
 
-    /// Changes what the leader knows, and lets the keys that wait for that look again.
-    pub fn learn(&mut self, change: impl FnOnce(&mut Knowledge)) {
-        if self.term.role != Role::Standby {
-            change(&mut self.cluster.knowledge);
-            self.wake_all(Topic::Knowledge);
+    pub fn end_term(&mut self) {
+        self.readiness.end_term();
+        self.cluster.memos.clear();
+        self.stop_detaching_from_memory();
+    }
+
+    /// What is due for `key`, as far as this term may do it yet.
+    pub fn task(&self, key: &Key) -> Option<Task> {
+        let (Cluster { driver, policy, memos, .. }, readiness) = (&self.cluster, &self.readiness);
+        let Some(attachment) = self.cluster.attachment(key) else {
+            return self.orphans.remembered(key).filter(|_| readiness.has_caught_up()).map(Task::DetachFromMemory);
+        };
+        let memo = memos.get(&key.uid);
+        let is_due = attachment.is_pending(driver) || memo.is_some_and(Memo::is_attaching_again);
+        if !is_due || !readiness.leads() || memo.is_some_and(|memo| memo.is_gone) {
+            return None;
+        }
+        match attachment.operation() {
+            Operation::Attach if !policy.prevent_multi_attach => Some(Task::Attach(attachment)),
+            _ if !readiness.has_caught_up() => None,
+            Operation::Attach => Some(Task::Attach(attachment)),
+            Operation::Detach => Some(Task::Detach(attachment)),
         }
     }
 
-    pub fn wake_all(&self, topic: Topic) {
-        self.term.waiters.of(topic).for_each(|key| self.attachment_queue.add(key));
-    }
-
-    /// Hands on the lock and the slot of `key`, or ends its wait for them.
-    pub fn release(&mut self, key: &Key) {
-        self.term.admission.leave(key, Instant::now());
-        let granted = self.term.locks.release(key);
-        self.resume(granted);
-        if let Some(item) = self.term.items.get_mut(key) {
-            item.progress.set_lock(None);
+    /// Drops the memo of `key`, unless something may still depend on it.
+    pub fn tidy_memo(&mut self, key: &Key) {
+        let is_needed = match self.cluster.attachment(key) {
+            Some(attachment) => attachment.is_pending(&self.cluster.driver) || !self.readiness.has_caught_up(),
+            None => false,
+        };
+        if !is_needed && self.task(key).is_none() {
+            self.cluster.memos.remove(&key.uid);
         }
-    }
-
-    /// Queues the keys that have been `granted` a lock, and those that have been admitted.
-    pub fn resume(&mut self, granted: Vec<Key>) {
-        granted
-            .iter()
-            .chain(&self.term.admission.take_admitted())
-            .rev()
-            .for_each(|key| self.attachment_queue.add_first(key));
     }
 }
 
 impl Cluster {
     pub fn view(&self) -> View<'_> {
-        let Self { driver, cache, knowledge, policy, clock } = self;
-        View { driver, policy, objects: cache, knowledge, now: clock() }
+        let Self { driver, policy, cache, memos } = self;
+        View { driver, policy, objects: cache, memos }
+    }
+
+    /// As cached, unless it is gone or only others' finalizers keep it.
+    pub fn attachment(&self, key: &Key) -> Option<Arc<Attachment>> {
+        self.cache.attachment(&key.name).filter(|it| it.meta.uid == key.uid && !it.is_released(&self.driver))
+    }
+
+    pub fn memo(&mut self, attachment: &Attachment) -> &mut Memo {
+        self.memos.entry(attachment.meta.uid.clone()).or_default()
     }
 }
 
-impl TermState {
-    fn new(slots: usize, timeout: Duration) -> Self {
-        let (items, locks, waiters, failing, listed_orphans) = Default::default();
-        let admission = Admission::new(slots, timeout);
-        Self { role: Role::Standby, items, locks, admission, waiters, failing, listed_orphans }
+impl Key {
+    pub fn of(attachment: &Attachment) -> Self {
+        Self { uid: attachment.meta.uid.clone(), name: attachment.meta.name.clone() }
+    }
+}
+
+impl Task {
+    pub fn attachment(&self) -> &Arc<Attachment> {
+        let (Self::Attach(attachment) | Self::Detach(attachment) | Self::DetachFromMemory(attachment)) = self;
+        attachment
+    }
+
+    pub fn job(&self) -> Job {
+        let (operation, is_awaited) = match self {
+            Self::Attach(attachment) => (Operation::Attach, !attachment.attached),
+            Self::Detach(_) => (Operation::Detach, true),
+            Self::DetachFromMemory(_) => (Operation::Detach, false),
+        };
+        Job { operation, is_awaited, node: self.attachment().node.clone() }
     }
 }

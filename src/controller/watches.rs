@@ -1,23 +1,24 @@
 //! Feeds the three watches to the cache's reflectors, and notices when one of them has stopped working.
 
-use std::{cell::RefCell, future::pending, pin::pin, time::Duration};
+use std::{cell::RefCell, convert::Infallible, time::Duration};
 
-use futures::{FutureExt, StreamExt, future::Fuse};
+use futures::{StreamExt, future::join3};
 use kube::runtime::watcher::Event;
 use tokio::{
     sync::{Notify, watch},
-    time::{Instant, sleep_until},
+    time::Instant,
 };
 use tracing::{debug, error, info, warn};
 
 use super::{
-    catch_up::{self, Check},
+    catch_up::{self, Verdict},
+    queue::until,
     state::State,
 };
 use crate::{
-    cache::{Cache, CacheEvent},
-    k8s::{ApiServer, Freshness, Watch, WatchEvent},
-    model::{Driver, Object},
+    cache::Cached,
+    k8s::{ApiServer, Freshness, Resource, Watch, WatchEvent},
+    model::Driver,
     telemetry::{Health, Metrics},
 };
 
@@ -27,43 +28,38 @@ pub enum Blindness {
     None,
     /// PersistentVolumes or CSINodes, which can be read one by one instead.
     Partial,
-    /// VolumeAttachments, or anything that has never been listed.
+    /// VolumeAttachments; or PersistentVolumes, if they have never been listed.
     Total,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Resource {
-    Attachments,
-    Volumes,
-    Nodes,
-}
-
-/// Whether a cache has all that was written before the term.
-#[derive(Clone, Copy, PartialEq)]
-enum Currency {
-    Unknown,
-    /// It will at the end of the list under way.
-    Listing,
-    Current,
-}
-
 const UNSYNCED: &str = "the caches are not synced";
-const NAMES: [&str; 3] = ["volumeattachments", "persistentvolumes", "csinodes"];
 
 #[derive(Clone, Copy, Default)]
 struct Sight {
-    listed: bool,
-    blind: bool,
+    is_listed: bool,
+    failing_since: Option<Instant>,
+    is_blind: bool,
 }
 
 pub struct Watches {
     /// How long a resource's requests may keep failing.
     patience: Duration,
+    /// By [`Resource`].
     sight: RefCell<[Sight; 3]>,
     term_began: [Notify; 3],
     blindness: watch::Sender<Blindness>,
     metrics: Metrics,
     health: Health,
+}
+
+/// One resource's watch, on its way to the cache.
+struct Feed<'a, T> {
+    watches: &'a Watches,
+    state: &'a RefCell<State>,
+    resource: Resource,
+    watch: Watch<T>,
+    /// The version of the last change that it has brought.
+    watched: watch::Sender<u64>,
 }
 
 impl Watches {
@@ -77,106 +73,69 @@ impl Watches {
         self.blindness.subscribe()
     }
 
-    /// A standby's watches may have stalled, so each term makes sure of them. Volumes are read one by one.
     pub fn begin_term(&self) {
-        self.term_began[Resource::Attachments as usize].notify_one();
-        self.term_began[Resource::Nodes as usize].notify_one();
+        self.term_began.iter().for_each(Notify::notify_one);
     }
 
     pub async fn run(&self, api: &impl ApiServer, driver: &Driver, state: &RefCell<State>) {
-        let (open, check) = (|it| api.watch_attachments(it), async |it| catch_up::check(api, state, it).await);
-        let attachments = self.reflect(Resource::Attachments, state, open, Cache::apply_attachment, check);
+        let attachments = self.reflect(api, state, Resource::Attachments, |first| api.watch_attachments(first));
         if !driver.can.publish {
-            self.sight.borrow_mut()[1..].fill(Sight { listed: true, blind: false });
+            self.sight.borrow_mut()[1..].fill(Sight { is_listed: true, ..Sight::default() });
             return attachments.await;
         }
-        let volumes = self.reflect(Resource::Volumes, state, |it| api.watch_volumes(it), Cache::apply_volume, relist);
-        let nodes = self.reflect(Resource::Nodes, state, |it| api.watch_nodes(driver, it), Cache::apply_node, relist);
-        futures::future::join3(attachments, volumes, nodes).await;
+        let volumes = self.reflect(api, state, Resource::Volumes, |first| api.watch_volumes(first));
+        let nodes = self.reflect(api, state, Resource::Nodes, |first| api.watch_nodes(driver, first));
+        join3(attachments, volumes, nodes).await;
     }
 
-    /// Runs one reflector: applies each event of its watcher to the store, and gives the changes to the handlers.
-    async fn reflect<T: Object>(
+    /// Runs one reflector, and has its watch checked whenever a term begins.
+    async fn reflect<T: Cached>(
         &self,
-        resource: Resource,
+        api: &impl ApiServer,
         state: &RefCell<State>,
+        resource: Resource,
         open: impl Fn(Freshness) -> Watch<T>,
-        apply: fn(&mut Cache, Event<T>) -> Vec<CacheEvent>,
-        check: impl AsyncFn(watch::Receiver<u64>) -> Check<T>,
     ) {
-        let (mut watch, watched, mut checking) =
-            (open(Freshness::Cached), watch::Sender::new(0), pin!(Fuse::terminated()));
-        let (mut currency, mut blind_at) = (Currency::Unknown, None::<Instant>);
+        let watched = watch::Sender::new(0);
+        let mut feed = Feed { watches: self, state, resource, watch: open(Freshness::Cached), watched };
+        let mut needs_check = false;
         loop {
-            let (sight, currency_before) = (self.sight.borrow()[resource as usize], currency);
+            let work = async {
+                if needs_check {
+                    feed.catch_up(api, &open).await;
+                }
+                feed.follow().await
+            };
             tokio::select! {
                 biased;
-                () = self.term_began[resource as usize].notified() => {
-                    (currency, _) = (Currency::Unknown, watched.send_replace(0));
-                    checking.set(check(watched.subscribe()).fuse());
-                }
-                outcome = &mut checking => match outcome {
-                    Check::WatchIsCurrent => currency = Currency::Current,
-                    Check::ListAgrees(next) => (watch, currency) = (next, Currency::Current),
-                    Check::Inconclusive => (watch, currency) = (open(Freshness::Consistent), Currency::Listing),
-                },
-                Some(event) = watch.next() => match event {
-                    WatchEvent::Changed(event) => {
-                        match &event {
-                            Event::Apply(it) | Event::Delete(it) => _ = watched.send_replace(it.meta().version),
-                            Event::InitDone if currency == Currency::Listing => currency = Currency::Current,
-                            _ => {}
-                        }
-                        let (state, ends_list) = (&mut *state.borrow_mut(), matches!(event, Event::InitDone));
-                        apply(&mut state.cluster.cache, event).into_iter().for_each(|change| state.handle(change));
-                        if !ends_list {
-                            continue;
-                        }
-                        self.set_sight(resource, Sight { listed: true, ..sight });
-                    }
-                    WatchEvent::Succeeded => {
-                        blind_at = None;
-                        self.set_sight(resource, Sight { blind: false, ..sight });
-                    }
-                    WatchEvent::Failed(error) => {
-                        blind_at.get_or_insert_with(|| Instant::now() + self.patience);
-                        match error.code() {
-                            Some(http::StatusCode::GONE) => debug!(%error, "Listing again"),
-                            _ => warn!(%error, "Cannot follow the cluster; trying again"),
-                        }
-                    }
-                },
-                () = until(blind_at.filter(|_| !sight.blind)) => self.set_sight(resource, Sight { blind: true, ..sight }),
+                () = self.term_began[resource as usize].notified() => {}
+                never = work => match never {},
             }
-            let (state, is_current) = (&mut *state.borrow_mut(), currency == Currency::Current);
-            match resource {
-                Resource::Attachments if is_current && currency_before != currency => {
-                    state.learn(|knowledge| knowledge.attachments_listed = true);
-                    state.resync();
-                }
-                Resource::Nodes => state.learn(|knowledge| knowledge.nodes_current = is_current && blind_at.is_none()),
-                _ => {}
-            }
+            needs_check = true;
         }
     }
 
-    fn set_sight(&self, resource: Resource, new: Sight) {
-        let (name, mut sight) = (NAMES[resource as usize], self.sight.borrow_mut());
-        match (std::mem::replace(&mut sight[resource as usize], new).blind, new.blind) {
+    fn update_sight(&self, resource: Resource, change: impl FnOnce(&mut Sight)) {
+        let (name, all) = (resource.plural(), &mut *self.sight.borrow_mut());
+        let sight = &mut all[resource as usize];
+        change(sight);
+        let is_blind = sight.failing_since.is_some_and(|since| since.elapsed() >= self.patience);
+        match (std::mem::replace(&mut sight.is_blind, is_blind), is_blind) {
             (false, true) => error!("Blind: every list and watch of {name} has failed for {:?}", self.patience),
             (true, false) => info!("No longer blind: {name} can be seen again"),
             _ => {}
         }
-        self.metrics.set_blind(name, new.blind);
-        let is_synced = sight.iter().all(|it| it.listed);
-        let blind_to = sight.iter().zip(NAMES).find_map(|(it, name)| it.blind.then_some(name));
+        self.metrics.set_blind(name, is_blind);
+
+        let blind_to = Resource::ALL.into_iter().find(|resource| all[*resource as usize].is_blind);
         self.health.set_watches(match blind_to {
-            Some(name) => Err(format!("blind: cannot list or watch {name}")),
-            None if is_synced => Ok(()),
+            Some(resource) => Err(format!("blind: cannot list or watch {}", resource.plural())),
+            None if all.iter().all(|sight| sight.is_listed) => Ok(()),
             None => Err(UNSYNCED.into()),
         });
+        let [attachments, volumes, _] = all;
         let blindness = match blind_to {
-            _ if !is_synced || sight[Resource::Attachments as usize].blind => Blindness::Total,
+            _ if attachments.is_blind || !attachments.is_listed || !volumes.is_listed => Blindness::Total,
             Some(_) => Blindness::Partial,
             None => Blindness::None,
         };
@@ -184,14 +143,79 @@ impl Watches {
     }
 }
 
-/// The check of a resource that is simply listed again.
-async fn relist<T>(_watched: watch::Receiver<u64>) -> Check<T> {
-    Check::Inconclusive
-}
+impl<T: Cached> Feed<'_, T> {
+    async fn catch_up(&mut self, api: &impl ApiServer, open: impl Fn(Freshness) -> Watch<T>) {
+        self.watched.send_replace(0);
+        let list = open(Freshness::Consistent);
+        let check = catch_up::check(api, self.state, self.resource, list, self.watched.subscribe());
+        let verdict = tokio::select! {
+            biased;
+            never = self.follow() => match never {},
+            verdict = check => verdict,
+        };
+        match verdict {
+            Verdict::WatchIsCurrent => {}
+            Verdict::ListAgrees(watch) => {
+                self.watch = watch;
+                self.watches.update_sight(self.resource, |sight| sight.is_listed = true);
+            }
+            Verdict::WatchIsBehind => {
+                self.watch = open(Freshness::Consistent);
+                while !self.take_event().await {}
+            }
+        }
+        let state = &mut *self.state.borrow_mut();
+        state.readiness.set_checked(self.resource);
+        if self.resource == Resource::Attachments {
+            state.resync();
+        }
+    }
 
-async fn until(deadline: Option<Instant>) {
-    match deadline {
-        Some(deadline) => sleep_until(deadline).await,
-        None => pending().await,
+    async fn follow(&mut self) -> Infallible {
+        loop {
+            self.take_event().await;
+        }
+    }
+
+    /// Applies the next event to the cache, and gives the changes to the handlers. Returns whether it ends a list.
+    async fn take_event(&mut self) -> bool {
+        let (watches, resource) = (self.watches, self.resource);
+        let sight = watches.sight.borrow()[resource as usize];
+        let blind_at = sight.failing_since.filter(|_| !sight.is_blind).map(|since| since + watches.patience);
+        let event = tokio::select! {
+            biased;
+            Some(event) = self.watch.next() => event,
+            () = until(blind_at) => {
+                watches.update_sight(resource, |_| {});
+                return false;
+            }
+        };
+        let state = &mut *self.state.borrow_mut();
+        match event {
+            WatchEvent::Changed(event) => {
+                let ends_list = matches!(event, Event::InitDone);
+                if let Event::Apply(object) | Event::Delete(object) = &event {
+                    self.watched.send_replace(object.meta().version);
+                }
+                T::apply(&mut state.cluster.cache, event).into_iter().for_each(|change| state.handle(change));
+                if ends_list {
+                    watches.update_sight(resource, |sight| sight.is_listed = true);
+                }
+                return ends_list;
+            }
+            WatchEvent::Succeeded => {
+                state.readiness.set_failing(resource, false);
+                watches.update_sight(resource, |sight| sight.failing_since = None);
+            }
+            WatchEvent::Failed(error) => {
+                state.readiness.set_failing(resource, true);
+                watches.update_sight(resource, |sight| _ = sight.failing_since.get_or_insert_with(Instant::now));
+                match error.code() {
+                    Some(http::StatusCode::GONE) => debug!(%error, "Listing again"),
+                    _ => warn!(%error, "Cannot follow the cluster; trying again"),
+                }
+            }
+        }
+        false
     }
 }

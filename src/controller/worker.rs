@@ -1,141 +1,188 @@
-//! What a worker of each queue does with a key: reconcile it, perform the action, take in the outcome, and repeat.
+//! What a worker of the attachment queue does with a key, and how it takes a setback.
 
-use std::{cell::RefCell, ops::ControlFlow, pin::pin, sync::Arc, time::Duration};
+use std::cell::RefCell;
 
-use futures::future::join;
-use tokio::time::timeout;
-use tracing::{Instrument, Span};
+use futures::{
+    StreamExt,
+    channel::mpsc::{UnboundedReceiver, UnboundedSender},
+};
+use tokio::time::{Instant, sleep_until};
+use tracing::{Instrument, debug, warn};
 
-use super::{key::Key, reporter, state::State, work_queue::Next};
+use super::{
+    queue::{Job, Next, Try},
+    report,
+    state::{Key, State, Task},
+};
 use crate::{
+    config::Config,
     csi::Connection,
-    election::Term,
-    k8s::{ApiError, ApiServer, Write},
-    model::{Attachment, Change, Driver, Failure, Objects, Text},
-    reconcile::{Action, Outcome, Request, Retry, message},
+    k8s::{ApiError, ApiServer, Freshness},
+    model::{Attachment, Change, Code, Driver, Failure, Operation},
+    reconcile::{Refusal, message},
 };
 
-/// A request that takes longer lets the next key of its node go ahead.
-const STALL_TIME: Duration = Duration::from_secs(1);
+/// Keeps a webhook that undoes our writes, or a writer that always beats them, from making us spin.
+const MAX_PASSES: usize = 5;
+const WRITES_DO_NOT_LAST: &str = "our writes do not last; does a webhook undo them, or another controller outrun them?";
 
-/// What the workers of one term share.
+/// What the workers of one connection share.
 pub struct Worker<'a, A, C> {
     pub state: &'a RefCell<State>,
     pub api: &'a A,
     pub csi: &'a C,
     pub driver: &'a Driver,
-    pub term: &'a Term,
-    pub error_codes: bool,
+    pub config: &'a Config,
+    /// The keys whose error is kept out of the status, and until when.
+    pub withheld: UnboundedSender<(Key, Instant)>,
+}
+
+/// Why an attach or a detach did not get to its end.
+pub enum Setback {
+    /// An object has changed since the decision, so that is made again.
+    Outdated,
+    /// Another worker has the disk.
+    Locked,
+    /// Nothing is wrong, but it cannot go on: for a moment, for a backoff, or until this time.
+    Soon,
+    Later,
+    Until(Instant),
+    Api(ApiError),
+    /// It is impossible, for this reason.
+    Refused(String),
+    Call(Failure, Code),
+}
+
+impl From<ApiError> for Setback {
+    fn from(error: ApiError) -> Self {
+        Self::Api(error)
+    }
+}
+
+impl From<Refusal> for Setback {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal.to_string())
+    }
 }
 
 impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
-    pub async fn sync_attachment(&self, key: &Key) -> Next {
-        loop {
-            let action = self.state.borrow_mut().reconcile_key(key);
-            let flow = match action {
-                Action::Done => ControlFlow::Break(Next::Forget),
-                Action::Requeue => ControlFlow::Break(Next::Requeue(Retry::AfterBackoff)),
-                Action::Wait => self.state.borrow_mut().wait(key),
-                Action::Lock(lock) => self.state.borrow_mut().lock(key, lock),
-                Action::Fail(reason) => self.state.borrow_mut().fail(key, &reason),
-                Action::EndOrphan(disk, node_id) => self.state.borrow_mut().adopt_orphan(key, disk, &node_id),
-                Action::AbandonOrphan(disk, node_id) => self.state.borrow_mut().abandon_orphan(disk, &node_id),
-                Action::Send(request) => self.send_admitted(key, &request, None).await,
-                Action::SendBoth(requests) => self.send_admitted(key, &requests[0], Some(&requests[1])).await,
-            };
-            if let ControlFlow::Break(next) = flow {
-                self.state.borrow_mut().end_attempt(key, next);
-                return next;
-            }
-        }
-    }
+    pub async fn sync(&self, key: &Key, job: &Job, kind: Try) -> Next {
+        self.state.borrow().changed.notify_one();
+        let next = self.pursue(key, job, kind).await;
 
-    pub async fn sync_volume(&self, name: &Text) -> Next {
-        loop {
-            let Some(request) = self.state.borrow_mut().reconcile_volume(name) else { return Next::Forget };
-            let record = |state: &mut State, outcome: &Outcome| state.volume_written(name, &request, outcome);
-            if let Some(retry) = self.send(&request, record).await {
-                return Next::Requeue(retry);
-            }
-        }
-    }
-
-    async fn send_admitted(&self, key: &Key, first: &Request, second: Option<&Request>) -> ControlFlow<Next> {
-        let attachment: Option<Arc<Attachment>> = self.state.borrow_mut().admit(key, first)?;
-        let span = attachment.as_deref().map_or_else(Span::none, reporter::span);
-        let perform = async |request: Option<&Request>| {
-            let request = request?;
-            self.state.borrow_mut().sending(key, request);
-            self.send(request, |state, outcome| state.record(key, attachment.as_deref(), request, outcome)).await
-        };
-        let mut both = pin!(join(perform(Some(first)), perform(second)).instrument(span));
-        let (first, second) = match timeout(STALL_TIME, &mut both).await {
-            Ok(retries) => retries,
-            Err(_) => {
-                self.state.borrow_mut().stalled(key);
-                both.await
-            }
-        };
-        first.max(second).map_or(ControlFlow::Continue(()), |retry| ControlFlow::Break(Next::Requeue(retry)))
-    }
-
-    /// Sends one request, has `record` take in its outcome, and lays its reply over the cache.
-    async fn send<T>(&self, request: &Request, record: impl FnOnce(&mut State, &Outcome) -> T) -> T {
-        let asked = {
-            let cache = &self.state.borrow().cluster.cache;
-            match request {
-                Request::PatchAttachment(meta, _) | Request::PatchVolume(meta, _) => Some(meta.clone()),
-                Request::GetAttachment(name) => cache.attachment(name).map(|cached| cached.meta.clone()),
-                Request::GetVolume(name) => cache.volume(name).map(|cached| cached.meta.clone()),
-                _ => None,
-            }
-        };
-        let outcome = Box::pin(self.try_send(request)).await.unwrap_or_else(|error| {
-            let reason = message::api_error(request, &error.to_string());
-            if error.is_transient() { Outcome::Unanswered(reason) } else { Outcome::Rejected(reason) }
-        });
+        // What was due may have changed meanwhile, and the handlers leave a key alone while a worker has it.
         let state = &mut *self.state.borrow_mut();
-        let result = record(state, &outcome);
-        let event = asked.and_then(|asked| match outcome {
-            Outcome::Patched(patched) => state.cluster.cache.apply_attachment_reply(&asked, Some(patched)),
-            Outcome::Attachment(current) => state.cluster.cache.apply_attachment_reply(&asked, current),
-            Outcome::Volume(current) => state.cluster.cache.apply_volume_reply(&asked, current),
-            _ => None,
-        });
-        event.into_iter().for_each(|event| state.handle(event));
-        result
+        state.changed.notify_one();
+        state.enqueue(key);
+        state.tidy_memo(key);
+        if state.task(key).is_some() { next } else { Next::Forget }
     }
 
-    async fn try_send(&self, request: &Request) -> Result<Outcome, ApiError> {
-        let Self { api, csi, driver, .. } = *self;
-        // The process may have been paused since the decision, and its timers not yet have fired.
-        if !self.term.holds() {
-            return Ok(Outcome::Unanswered("this replica no longer leads".into()));
+    /// Goes on until `job` is no longer due, or meets a setback that takes time.
+    async fn pursue(&self, key: &Key, job: &Job, kind: Try) -> Next {
+        let mut passes = 0;
+        loop {
+            let Some(task) = self.state.borrow().task(key).filter(|task| task.job() == *job) else {
+                return Next::Forget;
+            };
+            let span = report::span(task.attachment());
+            let result = match passes {
+                0 => self.perform(&task, Freshness::Cached).instrument(span.clone()).await,
+                1..MAX_PASSES => self.perform(&task, Freshness::Consistent).instrument(span.clone()).await,
+                _ => Err(Setback::Refused(WRITES_DO_NOT_LAST.into())),
+            };
+            match result {
+                Ok(()) | Err(Setback::Outdated) => passes += 1,
+                Err(setback) => return self.take_setback(&task, setback, kind).instrument(span).await,
+            }
         }
-        Ok(match request {
-            Request::GetAttachment(name) => Outcome::Attachment(api.attachment(name).await?),
-            Request::GetVolume(name) | Request::GetOtherVolume(name) => Outcome::Volume(api.volume(name).await?),
-            Request::GetNode(name) => Outcome::Node(api.node(driver, name).await?),
-            Request::GetSecret(secret) => api.secret(secret).await?.map_or_else(Outcome::Rejected, Outcome::Secret),
-            Request::PatchAttachment(meta, change) => {
-                let without_code = match change {
-                    Change::Failed(it) if !self.error_codes => {
-                        Some(Change::Failed(Failure { code: None, ..it.clone() }))
-                    }
-                    _ => None,
-                };
-                match api.patch_attachment(driver, meta, without_code.as_ref().unwrap_or(change)).await? {
-                    Write::Done(patched) => Outcome::Patched(patched),
-                    Write::Outdated(current) => Outcome::Attachment(current),
+    }
+
+    async fn perform(&self, task: &Task, freshness: Freshness) -> Result<(), Setback> {
+        match task {
+            Task::Attach(attachment) => Box::pin(self.attach(attachment, freshness)).await,
+            Task::Detach(attachment) => Box::pin(self.detach(attachment, freshness)).await,
+            Task::DetachFromMemory(attachment) => Box::pin(self.detach_from_memory(attachment)).await,
+        }
+    }
+
+    async fn take_setback(&self, task: &Task, setback: Setback, kind: Try) -> Next {
+        let (attachment, operation) = (task.attachment(), task.job().operation);
+        let local = |reason: &str| Failure { operation, message: message::cut(reason), code: None };
+        let is_unanswered = matches!(&setback, Setback::Api(error) if error.is_transient());
+        let was_unanswered = self.memo(attachment, |memo| std::mem::replace(&mut memo.was_unanswered, is_unanswered));
+        let (failure, code, next) = match setback {
+            Setback::Locked => return Next::Locked,
+            Setback::Outdated | Setback::Soon => return Next::RetrySoon,
+            Setback::Later => return Next::Retry,
+            Setback::Until(time) => return Next::At(time),
+            Setback::Api(error) if is_unanswered => {
+                warn!(%error, "A request to the API server failed; trying again");
+                // Twice in a row, the trouble may be this object's own, such as a webhook's.
+                if !was_unanswered || self.memo(attachment, |memo| memo.published.is_some()) {
+                    return Next::RetrySoon;
                 }
+                (local(&error.to_string()), None, Next::RetrySoon)
             }
-            Request::PatchVolume(meta, change) => {
-                Outcome::Volume(api.patch_volume(driver, meta, change).await?.current())
-            }
-            Request::Publish(call) => csi.publish(call).await.map_or_else(Outcome::CallFailed, Outcome::Published),
-            Request::Unpublish(call) => {
-                csi.unpublish(call).await.map_or_else(Outcome::CallFailed, |()| Outcome::Unpublished)
-            }
+            Setback::Api(error) => (local(&error.to_string()), None, Next::Retry),
+            Setback::Refused(reason) => (local(&reason), None, Next::Retry),
+            Setback::Call(failure, code) => (failure, Some(code), Next::Retry),
+        };
+        if matches!(task, Task::DetachFromMemory(_)) {
+            warn!(error = failure.message, "Cannot unpublish an orphan");
+            return next;
+        }
+        // An early try was only a guess, and may have met a busy driver. The status keeps the real cause.
+        if kind == Try::Early && code.is_some() {
+            debug!(error = self.state.borrow().reporter.cut_for_log(&failure.message), "An early try has failed");
+            return next;
+        }
+        self.state.borrow().reporter.failed(attachment, &failure);
+        if !self.withhold(attachment, &failure, code) {
+            self.write_error(&Key::of(attachment), failure).await;
+        }
+        next
+    }
+
+    /// Whether `--transient-error-grace` keeps this failure out of the status for now. The controller manager gives up
+    /// at the first error that it sees there, and then backs off without looking.
+    fn withhold(&self, attachment: &Attachment, failure: &Failure, code: Option<Code>) -> bool {
+        let Some(grace) = self.config.transient_error_grace else { return false };
+        let is_transient = matches!(code, Some(Code::Unavailable | Code::Aborted | Code::DeadlineExceeded));
+        self.memo(attachment, |memo| {
+            let until = *memo.failing_since.get_or_insert_with(Instant::now) + grace;
+            // An error that is there already must not be left to stand for this one.
+            let is_quiet = failure.operation == Operation::Attach && !attachment.has_attach_error;
+            memo.withheld = (is_transient && is_quiet && Instant::now() < until).then(|| failure.clone());
+            memo.withheld.is_some() && self.withheld.unbounded_send((Key::of(attachment), until)).is_ok()
         })
+    }
+
+    /// Writes each on time, whether its key is backing off or its next call hangs.
+    pub async fn write_withheld_errors(&self, withheld: UnboundedReceiver<(Key, Instant)>) {
+        let write = async |(key, until): (Key, Instant)| {
+            sleep_until(until).await;
+            let failure = self.state.borrow_mut().cluster.memos.get_mut(&key.uid).and_then(|memo| memo.withheld.take());
+            if let Some(failure) = failure {
+                self.write_error(&key, failure).await;
+            }
+        };
+        withheld.for_each_concurrent(None, write).await;
+    }
+
+    /// A status that cannot be written neither stops the calls nor hastens them.
+    async fn write_error(&self, key: &Key, mut failure: Failure) {
+        failure.code.take_if(|_| !self.config.error_codes);
+        for _ in 0..MAX_PASSES {
+            let attachment = match self.state.borrow().task(key) {
+                Some(Task::Attach(it) | Task::Detach(it)) if it.operation() == failure.operation => it,
+                _ => return,
+            };
+            match self.patch(&attachment, Change::Failed(failure.clone())).await {
+                Err(Setback::Outdated) => {}
+                Err(Setback::Api(error)) => return warn!(%error, "Cannot record the failure on the attachment"),
+                _ => return debug!("Recorded the failure"),
+            }
+        }
     }
 }

@@ -7,10 +7,12 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::{settings::Settings, term::Predecessor};
+use super::settings::Settings;
 
 const WRITER_ANNOTATION: &str = "external-attacher/writer";
-const WRITER_VERSION: u32 = 2;
+const WRITER_VERSION: u32 = 3;
+/// Version 2 has one more field, which is ignored.
+const READABLE_VERSIONS: [u32; 2] = [2, WRITER_VERSION];
 
 /// The process that wrote the record. The holder does not tell: replicas may share a host name, and a release clears it.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -18,8 +20,6 @@ pub(super) struct Writer {
     pub(super) identity: String,
     pub(super) process: String,
     pub(super) liveness: Option<String>,
-    /// What a term of this process would have been told when it wrote.
-    pub(super) predecessor: Predecessor,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -50,7 +50,7 @@ pub(super) fn writer(lease: &Lease) -> Option<Writer> {
     let Annotation { version, renew_time: signed, writer } =
         serde_json::from_str(lease.annotations().get(WRITER_ANNOTATION)?).ok()?;
     let is_current = signed == renew_time(lease) && holder(lease).is_none_or(|holder| holder == writer.identity);
-    (version == WRITER_VERSION && is_current).then_some(writer)
+    (READABLE_VERSIONS.contains(&version) && is_current).then_some(writer)
 }
 
 /// Starts a new holder's record, which [`renew`] completes.

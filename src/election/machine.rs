@@ -17,7 +17,6 @@ use tracing::info;
 use super::{
     lease::{self, Writer},
     settings::Settings,
-    term::Predecessor,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,19 +47,11 @@ pub(super) enum Step {
     Wait(Instant),
 }
 
-/// Who wrote a record.
-#[derive(Clone, Copy, PartialEq)]
-enum Author {
-    ThisProcess,
-    /// An earlier process of this pod, or nobody yet.
-    ThisPod,
-    Other,
-}
-
 struct ObservedLease {
     /// `None` if it does not exist.
     lease: Option<Lease>,
-    author: Author,
+    /// Whether this very process wrote it.
+    is_own: bool,
     /// When nobody else can be leading any more, unless the record changes.
     free_at: Instant,
 }
@@ -74,8 +65,6 @@ pub(super) struct Machine {
     observed: Option<ObservedLease>,
     /// The duration of the last Lease seen; `None` if there never was one.
     last_duration: Option<Duration>,
-    /// The last time at which another pod's record may have been the current one.
-    other_pod_until: Option<Instant>,
     read_at: Instant,
     /// Whether a read must succeed before the next write.
     in_doubt: bool,
@@ -96,7 +85,6 @@ impl Machine {
             intent: Intent::Observe,
             observed: None,
             last_duration: None,
-            other_pod_until: None,
             read_at: now,
             in_doubt: true,
             write_unanswered: false,
@@ -123,12 +111,6 @@ impl Machine {
         self.write_unanswered || self.is_ours()
     }
 
-    /// Another pod stays the predecessor for a lease duration, so that a short term of ours does not hide it.
-    pub(super) fn predecessor(&self, now: Instant) -> Predecessor {
-        let recently = self.other_pod_until.is_some_and(|until| now < until + self.settings.lease_duration);
-        if recently || self.author() == Some(Author::Other) { Predecessor::OtherPod } else { Predecessor::SamePod }
-    }
-
     /// The next step. `wall` only fills the Lease's timestamps, which nobody compares with a clock.
     pub(super) fn next(&mut self, now: Instant, wall: Timestamp) -> Step {
         if self.leads_until().is_some_and(|until| until <= now) {
@@ -138,7 +120,7 @@ impl Machine {
         if write_at.is_some_and(|at| at <= now) {
             self.sent = (self.intent != Intent::Release).then_some(now);
             self.write_unanswered = true;
-            Step::Write(Box::new(self.draft(now, wall)))
+            Step::Write(Box::new(self.draft(wall)))
         } else if self.read_at <= now {
             Step::Read
         } else {
@@ -152,9 +134,9 @@ impl Machine {
         let (holder, writer) = (lease.as_ref().and_then(lease::holder), lease.as_ref().and_then(lease::writer));
         let namesake = writer.as_ref().filter(|writer| writer.identity == self.settings.identity);
         let writer_ended = namesake.and_then(|writer| writer.liveness.as_deref()).is_some_and(has_ended);
-        let author = self.author_of(lease.as_ref(), writer, writer_ended);
+        let is_own = writer.as_ref().is_some_and(|writer| writer.process == self.process);
         if let Some(holder) = holder
-            && author != Author::ThisProcess
+            && !is_own
             && self.lease().and_then(lease::holder) != Some(holder)
         {
             match writer_ended {
@@ -163,7 +145,7 @@ impl Machine {
             }
         }
         let expiry = if writer_ended { Duration::ZERO } else { self.time_to_expiry(lease.as_ref()) };
-        self.observe(ObservedLease { lease, author, free_at: now + expiry }, now);
+        self.observe(ObservedLease { lease, is_own, free_at: now + expiry }, now);
     }
 
     pub(super) fn wrote<E>(&mut self, reply: Result<Lease, E>, now: Instant) {
@@ -172,7 +154,7 @@ impl Machine {
         let Ok(lease) = reply else { return self.doubt(if failed_before { now + self.pause() } else { now }) };
         self.renewed = self.sent;
         let free_at = now + self.time_to_expiry(Some(&lease));
-        self.observe(ObservedLease { lease: Some(lease), author: Author::ThisProcess, free_at }, now);
+        self.observe(ObservedLease { lease: Some(lease), is_own: true, free_at }, now);
     }
 
     /// The watch has reported this version. Its events may be old, so they only prompt a read.
@@ -198,14 +180,13 @@ impl Machine {
         }
     }
 
-    fn draft(&self, now: Instant, wall: Timestamp) -> Lease {
+    fn draft(&self, wall: Timestamp) -> Lease {
         let mut lease = self.lease().cloned().unwrap_or_default();
         lease.metadata.name = Some(self.settings.lease_name.clone());
         let writer = Writer {
             identity: self.settings.identity.clone(),
             process: self.process.clone(),
             liveness: self.liveness.clone(),
-            predecessor: self.predecessor(now),
         };
         if self.intent == Intent::Release {
             lease::release(&mut lease, writer, wall);
@@ -218,18 +199,6 @@ impl Machine {
         lease
     }
 
-    fn author_of(&self, lease: Option<&Lease>, writer: Option<Writer>, writer_ended: bool) -> Author {
-        let this_pod = match (lease, writer) {
-            (_, Some(writer)) if writer.process == self.process => return Author::ThisProcess,
-            (None, _) => self.last_duration.is_none() || self.renewed.is_some(),
-            // Whoever writes while we run is in another pod, whatever its host name.
-            _ if self.observed.is_some() => false,
-            // A host name alone is too little: a StatefulSet's next pod has the same, and a driver of its own.
-            (_, writer) => writer_ended && writer.is_some_and(|writer| writer.predecessor == Predecessor::SamePod),
-        };
-        if this_pod { Author::ThisPod } else { Author::Other }
-    }
-
     fn observe(&mut self, mut new: ObservedLease, now: Instant) {
         if let Some(old) = &self.observed {
             let unchanged = match (&old.lease, &new.lease) {
@@ -238,14 +207,9 @@ impl Machine {
                 (None, None) => !self.in_doubt,
                 _ => false,
             };
-            if unchanged && new.author != Author::ThisProcess {
-                new.author = old.author;
-            }
             if unchanged {
+                new.is_own |= old.is_own;
                 new.free_at = new.free_at.min(old.free_at);
-            }
-            if old.author == Author::Other {
-                self.other_pod_until = Some(now);
             }
         }
         self.last_duration = new.lease.as_ref().map(lease::duration).or(self.last_duration);
@@ -282,12 +246,8 @@ impl Machine {
         self.observed.as_ref()?.lease.as_ref()
     }
 
-    fn author(&self) -> Option<Author> {
-        self.observed.as_ref().map(|observed| observed.author)
-    }
-
     /// Whether this very process is the holder.
     fn is_ours(&self) -> bool {
-        self.author() == Some(Author::ThisProcess) && self.lease().and_then(lease::holder).is_some()
+        self.observed.as_ref().is_some_and(|observed| observed.is_own) && self.lease().and_then(lease::holder).is_some()
     }
 }

@@ -27,7 +27,7 @@ use crate::{
 pub(crate) use machine::Priority;
 use machine::{Intent, Machine, Step};
 pub(crate) use settings::Settings;
-pub(crate) use term::{Leadership, Predecessor, Term};
+pub(crate) use term::{Leadership, Term};
 
 /// How long [`Election::withdraw`] waits for the release.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -135,7 +135,7 @@ impl<L: Leases> Candidate<L> {
     fn decide(&self) -> Step {
         let (mut machine, now) = (self.shared.machine.borrow_mut(), Instant::now());
         let step = machine.next(now, (self.clock)());
-        self.shared.leadership.hold_until(machine.leads_until(), machine.predecessor(now));
+        self.shared.leadership.hold_until(machine.leads_until());
         if !machine.may_hold() {
             self.shared.released.notify_waiters();
         }

@@ -8,7 +8,6 @@ use std::{
     time::Duration,
 };
 
-use serde::{Deserialize, Serialize};
 use tokio::{
     sync::Notify,
     time::{Instant, timeout_at},
@@ -19,14 +18,6 @@ use super::settings::Settings;
 
 /// How long past the Lease's expiry a leader may take to step down before it counts as unhealthy.
 const HEALTH_TOLERANCE: Duration = Duration::from_secs(20);
-
-/// Who led before a term. Another pod's driver may still be busy with calls that ours knows nothing of.
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
-pub(crate) enum Predecessor {
-    /// This pod for certain, or nobody.
-    SamePod,
-    OtherPod,
-}
 
 /// Tells when this replica leads. Clones share their state.
 #[derive(Clone)]
@@ -44,7 +35,6 @@ struct Shared {
 struct LatestTerm {
     number: u64,
     until: Option<Instant>,
-    predecessor: Predecessor,
 }
 
 impl LatestTerm {
@@ -55,13 +45,13 @@ impl LatestTerm {
 
 impl Leadership {
     pub(super) fn new(settings: &Settings) -> Self {
-        let latest = Mutex::new(LatestTerm { number: 0, until: None, predecessor: Predecessor::OtherPod });
+        let latest = Mutex::new(LatestTerm { number: 0, until: None });
         let grace = settings.lease_duration.saturating_sub(settings.renew_deadline) + HEALTH_TOLERANCE;
         Self(Arc::new(Shared { latest, changed: Notify::new(), grace }))
     }
 
     /// Extends the term that holds, or begins a new one. `None` means that the Lease is not ours to use.
-    pub(super) fn hold_until(&self, until: Option<Instant>, predecessor: Predecessor) {
+    pub(super) fn hold_until(&self, until: Option<Instant>) {
         let mut latest = self.latest();
         if latest.until == until {
             return;
@@ -71,7 +61,7 @@ impl Leadership {
             warn!("Stopped leading: the Lease was taken, or not renewed within the renew deadline");
         }
         if !continues && until.is_some() {
-            (latest.number, latest.predecessor) = (latest.number + 1, predecessor);
+            latest.number += 1;
             info!("Became the leader");
         }
         latest.until = until;
@@ -93,7 +83,7 @@ impl Leadership {
             if let latest = self.latest()
                 && latest.holds_until().is_some()
             {
-                return Term { elected: Some((latest.number, self.clone())), predecessor: latest.predecessor };
+                return Term { elected: Some((latest.number, self.clone())) };
             }
             changed.await;
         }
@@ -121,17 +111,12 @@ impl Leadership {
 #[derive(Clone)]
 pub(crate) struct Term {
     elected: Option<(u64, Leadership)>,
-    predecessor: Predecessor,
 }
 
 impl Term {
     /// The term of a process that runs without election.
     pub(crate) fn endless() -> Self {
-        Self { elected: None, predecessor: Predecessor::SamePod }
-    }
-
-    pub(crate) fn predecessor(&self) -> Predecessor {
-        self.predecessor
+        Self { elected: None }
     }
 
     /// Whether a driver call may start at this instant.
@@ -158,7 +143,7 @@ mod tests {
     use crate::election::fixtures::{SECOND, settings};
 
     async fn lead(leadership: &Leadership) -> Term {
-        leadership.hold_until(Some(Instant::now() + 10 * SECOND), Predecessor::SamePod);
+        leadership.hold_until(Some(Instant::now() + 10 * SECOND));
         leadership.begun().await
     }
 
@@ -195,7 +180,7 @@ mod tests {
         assert!(leadership.check().is_ok());
         advance(SECOND).await;
         assert!(leadership.check().is_err());
-        leadership.hold_until(None, Predecessor::SamePod);
+        leadership.hold_until(None);
         assert!(leadership.check().is_ok());
     }
 }

@@ -38,6 +38,10 @@ impl ApiError {
         Self { message: format!("cannot {action}: {self}"), ..self }
     }
 
+    pub fn reworded(self, reword: impl FnOnce(&str) -> String) -> Self {
+        Self { message: reword(&self.message), ..self }
+    }
+
     pub fn code(&self) -> Option<StatusCode> {
         self.code
     }

@@ -33,10 +33,6 @@ pub fn attachment(meta: &Meta, finalizer: &str, change: &Change) -> Patch {
                 metadata["annotations"][RECORD_ANNOTATION] = record.to_json(&meta.uid).into();
             }
         }
-        Change::RemoveIntent => {
-            metadata[REMOVE_FINALIZERS] = json!([finalizer]);
-            metadata["annotations"] = json!({NODE_ID_ANNOTATION: null, RECORD_ANNOTATION: null});
-        }
         Change::RemoveFinalizer => metadata[REMOVE_FINALIZERS] = json!([finalizer]),
         // Only a JSON patch replaces a map whole, and takes a driver's key such as `$patch` for what it is.
         Change::Attached(context) => {

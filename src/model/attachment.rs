@@ -44,19 +44,21 @@ impl Attachment {
         self.record.as_deref()?.as_ref().ok()
     }
 
-    /// Whether our finalizer may be about to go, because no publish followed its intent.
-    pub fn has_withdrawn_intent(&self) -> bool {
-        self.record().is_some_and(Record::is_withdrawn)
+    /// The node IDs that we have published to for it, oldest first.
+    pub fn recorded_ids(&self) -> &[Text] {
+        self.record().map_or(&[], |record| &record.node_ids)
     }
 
-    /// Whether a publish may have been made for it, or may be about to.
-    pub fn has_intent(&self, driver: &Driver) -> bool {
-        self.meta.is_held_by(driver) && !self.has_withdrawn_intent()
+    pub fn records(&self, node_id: &Text) -> bool {
+        self.recorded_ids().contains(node_id)
     }
 
-    /// Whether no attacher has begun to publish for it.
-    pub fn is_untouched(&self, driver: &Driver) -> bool {
-        self.node_id.is_none() && self.record.is_none() && !self.attached && !self.meta.is_held_by(driver)
+    /// Whether its state is not the one that Kubernetes asks for.
+    pub fn is_pending(&self, driver: &Driver) -> bool {
+        match self.operation() {
+            Operation::Attach => !self.attached,
+            Operation::Detach => self.meta.is_held_by(driver),
+        }
     }
 
     /// Whether it is deleted and no detach can follow. Only others' finalizers keep it.
@@ -92,8 +94,7 @@ impl Attachment {
 
     /// Every node ID that the volume may have been published to, oldest first.
     pub fn node_ids(&self) -> impl Iterator<Item = &Text> {
-        let recorded = self.record().map_or(&[][..], |record| &record.node_ids);
-        recorded.iter().chain(self.node_id.iter().filter(|id| !recorded.contains(id)))
+        self.recorded_ids().iter().chain(self.node_id.iter().filter(|id| !self.records(id)))
     }
 
     pub fn operation(&self) -> Operation {
@@ -135,8 +136,6 @@ pub enum Change {
         node_id: Text,
         record: Option<Record>,
     },
-    /// Remove our finalizer and annotations, after an intent that no publish has followed.
-    RemoveIntent,
     Attached(PublishContext),
     Failed(Failure),
     Detached,

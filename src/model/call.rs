@@ -19,8 +19,6 @@ pub struct Publish {
 pub struct Unpublish {
     pub handle: Text,
     pub node_id: Text,
-    /// The node has since had another ID, so the driver may well have forgotten this one.
-    pub superseded: bool,
     pub secrets: Secrets,
     pub origin: Origin,
 }

@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 
 use super::{
-    fingerprint,
+    Text, fingerprint,
     in_tree::{AZURE_DISK, AZURE_FILE, GCE_PD, UNSPECIFIED},
 };
 
@@ -36,6 +36,15 @@ pub fn is_same(driver: &str, a: &str, b: &str) -> bool {
 /// Whether two handles that were read under one PersistentVolume's name, at different times, are one disk.
 pub fn is_same_in_volume(driver: &str, a: &str, b: &str) -> bool {
     is_same(driver, a, b) || may_change(driver, a) && may_change(driver, b) && name(driver, a) == name(driver, b)
+}
+
+/// Whether two handles are one disk, given the name of the PersistentVolume, if any, that each was read under.
+pub fn is_same_through(
+    driver: &str,
+    (a, a_volume): (&str, Option<&Text>),
+    (b, b_volume): (&str, Option<&Text>),
+) -> bool {
+    if a_volume.is_some() && a_volume == b_volume { is_same_in_volume(driver, a, b) } else { is_same(driver, a, b) }
 }
 
 /// Whether the PersistentVolume with this handle may have had another, so that no hash of it proves anything.

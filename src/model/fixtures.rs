@@ -92,7 +92,6 @@ pub fn changed(attachment: &Attachment, driver: &Driver, change: &Change) -> Att
             after.node_id = Some(node_id.clone());
             after.record = record.clone().map(|record| Box::new(Ok(record))).or(after.record);
         }
-        Change::RemoveIntent => (after.meta.finalizers, after.node_id, after.record) = (others().collect(), None, None),
         Change::Attached(_) => (after.attached, after.has_attach_error) = (true, false),
         Change::Failed(failure) => after.has_attach_error |= failure.operation == Operation::Attach,
         Change::Detached => (after.attached, after.has_attach_error) = (false, false),

@@ -106,23 +106,29 @@ impl Object for Node {
     }
 }
 
-/// Whether an object may have had versions between the last that we saw and what we learn of it now.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Continuity {
-    Unbroken,
-    Gap,
+/// Where to look for a disk's attachments.
+#[derive(Clone, Copy)]
+pub enum Place<'a> {
+    Any,
+    Node(&'a str),
+    /// Those that name this node ID, in their record or in the Go attacher's annotation.
+    Id(&'a str),
 }
 
-/// The cached objects. Any of them may be old.
+pub type Found<'a, T> = Box<dyn Iterator<Item = Arc<T>> + 'a>;
+
+/// The cached objects. Any of them may be old. No look-up costs more than what it finds.
 pub trait Objects {
     fn attachment(&self, name: &str) -> Option<Arc<Attachment>>;
     fn volume(&self, name: &str) -> Option<Arc<Volume>>;
     fn node(&self, name: &str) -> Option<Arc<Node>>;
-    fn volumes_of(&self, disk: DiskKey) -> Vec<Arc<Volume>>;
-    /// Our driver's attachments of a disk: all, or those that record `node_id`. One may come twice.
-    fn attachments_of(&self, disk: DiskKey, node_id: Option<&str>) -> Vec<Arc<Attachment>>;
-    /// The attachments that record a node ID but no disk, and whose PersistentVolume is not cached: all, or on `node_id`.
-    fn unidentified_attachments(&self, node_id: Option<&str>) -> Vec<Arc<Attachment>>;
-    /// Whether an attachment of any driver names this PersistentVolume.
+    fn volumes_of(&self, disk: DiskKey) -> Found<'_, Volume>;
+    /// Those that have notes, readable or not: of any disk or one, and about any node ID or one. One may come twice.
+    fn noted_volumes(&self, disk: Option<DiskKey>, node_id: Option<&str>) -> Found<'_, Volume>;
+    /// Our driver's. One that has a node ID but no known disk is found under the empty handle.
+    fn attachments_of(&self, disk: DiskKey, place: Place) -> Found<'_, Attachment>;
+    /// Our driver's attachments that name this PersistentVolume.
+    fn attachments_naming(&self, volume: &str) -> Found<'_, Attachment>;
+    /// Whether an attachment of any driver does.
     fn is_named(&self, volume: &str) -> bool;
 }

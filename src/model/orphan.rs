@@ -1,13 +1,11 @@
 //! The annotation of a PersistentVolume that lists its orphans: the node IDs that its disk may be published to
 //! although no attachment says so.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Spec, Text, Unreadable, disk, names::ORPHANS_ANNOTATION, stored};
 
-/// After a spell under an attacher that keeps no notes, an old one proves nothing.
-const UNDO_WINDOW: SignedDuration = SignedDuration::from_hours(1);
 /// A sixteenth of what Kubernetes allows all annotations of an object.
 const MAX_BYTES: usize = 16 * 1024;
 
@@ -24,14 +22,18 @@ pub struct Orphan {
 }
 
 /// In rising order of caution: of two notes about one node ID, the greater counts.
+///
+/// An earlier release unpublishes on notes that are spelled `EarlierNodeID` or `NeverAttached`. We read those spellings
+/// but never write them, so that a rollback takes no disk on our word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum OrphanKind {
-    /// Only the driver's `ListVolumes` says so. It is never stored or acted on.
-    #[serde(skip)]
+    /// Only the driver's `ListVolumes` says so.
     Listed,
     /// A detach could not unpublish an ID that its node no longer has.
+    #[serde(rename = "ReportedEarlierNodeID", alias = "EarlierNodeID")]
     EarlierNodeID,
     /// The attachment went before its status ever said attached, so no kubelet has mounted the disk.
+    #[serde(rename = "ReportedNeverAttached", alias = "NeverAttached")]
     NeverAttached,
     /// The attachment went without a detach, and the disk may be in use. Any kind of a later release reads as this.
     #[serde(other)]
@@ -49,24 +51,12 @@ impl OrphanKind {
             Self::MaybeMounted => "MaybeMounted",
         }
     }
-
-    /// Whether an orphan of this kind is unpublished while its note is young.
-    pub fn is_undone(self) -> bool {
-        matches!(self, Self::EarlierNodeID | Self::NeverAttached)
-    }
-}
-
-impl Orphan {
-    /// Whether the attacher still tries to unpublish it. Otherwise that is left to an operator.
-    pub fn is_being_undone(&self, now: Timestamp) -> bool {
-        self.kind.is_undone() && now.duration_since(self.time).abs() < UNDO_WINDOW
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct OrphanNotes {
     pub orphans: Vec<Orphan>,
-    /// Some notes did not fit, so the disk may be mounted on any node.
+    /// Some notes did not fit, so the disk may be on any node. This goes with the last note.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub truncated: bool,
 }
@@ -93,7 +83,7 @@ impl OrphanNotes {
 
     /// The annotation's value, or `None` if it should be absent.
     pub fn to_json(&self) -> Option<String> {
-        (*self != Self::default()).then(|| stored::to_json(self))
+        (!self.orphans.is_empty()).then(|| stored::to_json(self))
     }
 
     /// As many of `orphans` as fit the annotation.
@@ -107,7 +97,7 @@ impl OrphanNotes {
             }
             notes.orphans.push(orphan);
         }
-        Self { truncated, ..notes }
+        Self { truncated: truncated && !notes.orphans.is_empty(), ..notes }
     }
 }
 
@@ -132,13 +122,18 @@ mod tests {
         let orphans = vec![orphan("i-a", NeverAttached), orphan("i-b", MaybeMounted), orphan("i-c", EarlierNodeID)];
         let notes = OrphanNotes { orphans, truncated: true };
         assert_eq!(OrphanNotes::parse(stored).as_ref(), Ok(&notes));
-        let json = |bytes| serde_json::from_slice::<serde_json::Value>(bytes).unwrap();
-        assert_eq!(json(notes.to_json().unwrap().as_bytes()), json(stored));
-        assert_eq!(OrphanNotes::default().to_json(), None);
+        assert_eq!(OrphanNotes::parse(notes.to_json().unwrap().as_bytes()), Ok(notes));
     }
 
     #[test]
-    fn nothing_that_is_not_understood_is_undone() {
+    fn no_kind_is_stored_as_one_that_an_earlier_release_unpublishes_on() {
+        let stored = OrphanKind::ALL.map(|kind| serde_json::json!(kind));
+        assert_eq!(stored, ["Listed", "ReportedEarlierNodeID", "ReportedNeverAttached", "MaybeMounted"]);
+        assert_eq!(stored.map(|kind| serde_json::from_value::<OrphanKind>(kind).unwrap()), OrphanKind::ALL);
+    }
+
+    #[test]
+    fn what_is_not_understood_is_taken_cautiously() {
         let parse = |id: &str, kind: &str| {
             let note = serde_json::json!({"node": "n", "nodeID": id, "time": "2026-01-02T03:04:05Z", "kind": kind});
             OrphanNotes::parse(format!(r#"{{"version":1,"orphans":[{note}]}}"#).as_bytes())
@@ -149,10 +144,19 @@ mod tests {
     }
 
     #[test]
-    fn only_a_young_note_is_undone() {
-        let orphan = orphan("i", OrphanKind::NeverAttached);
-        let at = |minutes| orphan.is_being_undone(orphan.time + SignedDuration::from_mins(minutes));
-        assert_eq!([-60, -1, 59, 60].map(at), [false, true, true, false]);
+    fn a_note_about_another_disk_is_ignored() {
+        let about = |handle: Option<&str>| Orphan { handle: handle.map(Text::from), ..orphan("i", OrphanKind::Listed) };
+        let stored = OrphanNotes { orphans: [None, Some("own"), Some("other")].map(about).into(), truncated: false };
+        let read = OrphanNotes::read(stored.to_json().unwrap().as_bytes(), Some(&crate::model::fixtures::spec("own")));
+        assert_eq!(read.unwrap().orphans, stored.orphans[..2]);
+    }
+
+    #[test]
+    fn the_mark_of_an_overflow_goes_with_the_last_note() {
+        let stored = br#"{"version":1,"orphans":[],"truncated":true}"#;
+        assert_eq!(OrphanNotes::read(stored, None), Ok(OrphanNotes::default()));
+        assert_eq!(OrphanNotes::fitting([], true), OrphanNotes::default());
+        assert_eq!(OrphanNotes { orphans: Vec::new(), truncated: true }.to_json(), None);
     }
 
     #[test]

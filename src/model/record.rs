@@ -17,7 +17,7 @@ pub struct Record {
     pub published_as: Option<Text>,
     #[serde(rename = "secretRef", default, skip_serializing_if = "Option::is_none")]
     pub secret: Option<Arc<SecretRef>>,
-    /// Each ID that we have published to, oldest first.
+    /// Each ID that we have published to, oldest first. An earlier release may have left it empty.
     #[serde(rename = "nodeIDs")]
     pub node_ids: Arc<[Text]>,
 }
@@ -55,11 +55,6 @@ impl Record {
 
     pub fn published_handle(&self) -> &Text {
         self.published_as.as_ref().unwrap_or(&self.handle)
-    }
-
-    /// A record without node IDs says that no publish followed it, and that our finalizer is about to go.
-    pub fn is_withdrawn(&self) -> bool {
-        self.node_ids.is_empty()
     }
 
     pub fn to_json(&self, uid: &Uid) -> String {

@@ -2,7 +2,7 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Meta, Orphan, OrphanNotes, Sensitive, Text, Unreadable};
+use super::{Meta, Orphan, OrphanNotes, Sensitive, Text, Unreadable, disk};
 
 /// A PersistentVolume.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -27,6 +27,21 @@ impl Volume {
 
     pub fn is_served_by(&self, driver: &str) -> bool {
         self.spec.as_ref().is_ok_and(|spec| *spec.profile.driver == *driver)
+    }
+
+    /// Whether Kubernetes has `driver` attach it. An in-tree volume that is not migrated gets no attachments.
+    pub fn is_attached_by(&self, driver: &str) -> bool {
+        self.is_served_by(driver) && self.migrated_to.as_ref().is_none_or(|to| **to == *driver)
+    }
+
+    /// Whether it stands for the disk of `driver` that the PersistentVolume `volume`, if any, knows as `handle`.
+    pub fn is_disk(&self, driver: &str, handle: &str, volume: Option<&Text>) -> bool {
+        let is_same = |own: &Text| disk::is_same_through(driver, (own, Some(&self.meta.name)), (handle, volume));
+        self.is_served_by(driver) && self.handle().is_some_and(is_same)
+    }
+
+    pub fn is_multi_node(&self) -> bool {
+        self.spec.as_ref().is_ok_and(|spec| spec.profile.access_modes.is_multi_node())
     }
 }
 
@@ -55,7 +70,6 @@ pub struct Profile {
     pub origin: Origin,
     pub fs_type: Text,
     pub mount_options: Sensitive<Vec<Text>>,
-    /// Empty in the cache. They are often most of a volume, and only a publish needs them, which reads it afresh.
     pub attributes: Vec<(Text, Text)>,
     pub publish_secret: Option<Arc<SecretRef>>,
     pub node_stage_secret: Option<Arc<SecretRef>>,

@@ -1,92 +1,69 @@
-//! From a new attachment to `attached: true`.
+//! What to publish for an attachment, and what to record first.
 
-use super::{
-    action::{Action, LockScope, Request, Step, VolumeLock},
-    capability, message, multi_attach,
-    orphan::Orphans,
-    progress::{History, Progress},
-    view::View,
+use std::sync::Arc;
+
+use super::{Refusal, Subject, Target, View, capability};
+use crate::model::{
+    Attachment, Capability, Publish, PublishContext, Record, Secrets, Source, Spec, Text, Volume, disk,
 };
-use crate::model::{Attachment, Change, Publish, Record, Source, Spec, Text, Volume, VolumeChange, disk};
 
-pub fn next(view: &View, orphans: &Orphans, attachment: &Attachment, progress: &Progress) -> Step<Action> {
-    let volume = progress.volume(view, attachment);
-    let volume = volume.as_deref();
-    // The intent may have been made from a cached volume that has since been replaced under its name.
-    if volume.and_then(Volume::handle).is_some_and(|handle| recorded_other_disk(attachment, handle).is_some())
-        && let Some(change) = withdrawal(view, attachment, progress)
-    {
-        return Ok(Action::patch(attachment, change));
-    }
-    if let Some(context) = progress.published.as_ref().filter(|_| attachment.has_intent(view.driver)) {
-        return Ok(Action::patch(attachment, Change::Attached(context.clone())));
-    }
-    if attachment.volume_name().is_some_and(|name| view.knowledge.releasing.contains(name)) {
-        return Ok(Action::Wait);
-    }
+/// The API server's limit on the keys and values of `attachmentMetadata`.
+const MAX_CONTEXT_BYTES: usize = 256 * 1024;
 
-    let refuse = |reason: &str| match attachment.volume_name() {
-        Some(name) => progress.blame_volume(name, reason),
-        None => Action::Fail(format!("the inline volume {reason}")),
-    };
-    let spec = match &attachment.source {
-        Source::Inline(spec) => spec,
-        Source::Volume(_) => attachable(attachment, volume).map_err(|reason| refuse(&reason))?,
-        Source::Unknown => return Ok(Action::Fail(message::UNKNOWN_SOURCE.into())),
-    };
-    let (profile, can) = (&spec.profile, view.driver.can);
-    let capability =
-        capability::of(profile, can.single_node_multi_writer, &view.policy.default_fs_type).map_err(refuse)?;
-    let node_id = node_id(view, attachment, progress)?;
-    let intent = intent(view, attachment, spec, &node_id).map_err(Action::Fail)?;
-
-    let disk = view.disk(&spec.handle);
-    progress.need_lock(VolumeLock { disk, node_id: node_id.clone(), scope: LockScope::of(spec) })?;
-    multi_attach::check(view, orphans, attachment, spec, progress)?;
-    // Before any finalizer, so that a missing Secret leaves nothing to undo.
-    let secrets = progress.need_secret(profile.publish_secret.as_ref())?;
-
-    let on_attachment = match intent {
-        Some(change) => Some(Request::PatchAttachment(attachment.meta.clone(), change)),
-        None if progress.attempt.evidence.attachment => None,
-        None => Some(Request::GetAttachment(attachment.meta.name.clone())),
-    };
-    match (on_attachment, volume.and_then(|volume| secure_volume(view, volume, progress))) {
-        // Together they save a round trip. If the volume fails, the intent is withdrawn; a retry does not risk that.
-        (Some(first), Some(second)) if !progress.retrying => return Ok(Action::SendBoth(Box::new([first, second]))),
-        (_, Some(request)) | (Some(request), None) => return Ok(Action::Send(request)),
-        (None, None) => orphans.take_over(view, spec, volume, &node_id)?,
-    }
-    let whole = volume.and_then(|volume| progress.fresh(volume)?.spec.as_ref().ok()).unwrap_or(spec);
-    Ok(Action::Send(Request::Publish(Publish {
-        spec: Spec { handle: spec.handle.clone(), profile: whole.profile.clone() },
-        node_id,
-        capability,
-        read_only: profile.read_only && can.publish_read_only,
-        secrets,
-    })))
+#[derive(Debug)]
+pub struct Plan {
+    pub target: Target,
+    /// `None` for an inline volume.
+    pub volume: Option<Arc<Volume>>,
+    pub node_id: Text,
+    /// `None` if the stored one cannot be read. To overwrite that could lose node IDs.
+    pub record: Option<Record>,
+    spec: Spec,
+    capability: Capability,
+    read_only: bool,
 }
 
-/// The next patch that takes back an intent that no publish has followed, if there is such an intent.
-///
-/// A write that times out may still land, so the finalizer goes only after the record says that it is withdrawn.
-/// Whoever sees that does not rely on it, and whoever publishes must first renew it, which outdates the removal.
-pub fn withdrawal(view: &View, attachment: &Attachment, progress: &Progress) -> Option<Change> {
-    let unused = progress.history == History::NeverPublished && attachment.meta.is_held_by(view.driver);
-    if !unused || attachment.meta.deleting || progress.attempt.skip_withdrawal {
-        return None;
+impl Plan {
+    pub fn request(&self, secrets: Secrets) -> Publish {
+        let (spec, node_id, capability) = (self.spec.clone(), self.node_id.clone(), self.capability.clone());
+        Publish { spec, node_id, capability, read_only: self.read_only, secrets }
     }
-    Some(match (attachment.node_id.clone(), attachment.record()) {
-        (Some(node_id), Some(record)) if !record.is_withdrawn() => {
-            Change::PublishIntent { node_id, record: Some(Record { node_ids: [].into(), ..record.clone() }) }
-        }
-        _ => Change::RemoveIntent,
+}
+
+pub fn plan(view: &View, subject: &Subject) -> Result<Plan, Refusal> {
+    let (attachment, can) = (subject.attachment, view.driver.can);
+    let spec = match &attachment.source {
+        Source::Inline(spec) => spec,
+        Source::Volume(_) => attachable(subject).map_err(|reason| subject.blame_volume(&reason))?,
+        Source::Unknown => return Err(Refusal::unknown_source()),
+    };
+    let capability = capability::of(&spec.profile, can.single_node_multi_writer, &view.policy.default_fs_type)
+        .map_err(|reason| subject.blame_volume(reason))?;
+    let node_id = node_id(view, subject).map_err(Refusal::Other)?;
+    Ok(Plan {
+        target: Target::of_spec(spec, attachment.volume_name()),
+        volume: subject.volume.clone(),
+        record: attachment.unreadable_record().is_none().then(|| record(attachment, spec, &node_id)),
+        node_id,
+        spec: spec.clone(),
+        capability,
+        read_only: spec.profile.read_only && can.publish_read_only,
     })
 }
 
+pub fn check_size(context: &PublishContext) -> Result<(), String> {
+    let size: usize = context.0.iter().map(|(key, value)| key.len() + value.len()).sum();
+    if size <= MAX_CONTEXT_BYTES {
+        return Ok(());
+    }
+    Err(format!(
+        "the driver's publish context is too large to store: {size} bytes, and the limit is {MAX_CONTEXT_BYTES}"
+    ))
+}
+
 /// On error, gives words that follow the volume's name.
-fn attachable<'a>(attachment: &Attachment, volume: Option<&'a Volume>) -> Result<&'a Spec, String> {
-    let volume = volume.ok_or("not found")?;
+fn attachable<'a>(Subject { attachment, volume, .. }: &'a Subject) -> Result<&'a Spec, String> {
+    let volume = volume.as_ref().ok_or("not found")?;
     if volume.meta.deleting {
         return Err("is marked for deletion".into());
     }
@@ -94,8 +71,10 @@ fn attachable<'a>(attachment: &Attachment, volume: Option<&'a Volume>) -> Result
     if spec.profile.driver != attachment.attacher {
         return Err(format!("belongs to driver {}, not {}", spec.profile.driver, attachment.attacher));
     }
-    if let Some(recorded) = recorded_other_disk(attachment, &spec.handle) {
-        return Err(format!("now has the handle {:?}, but this attachment is for {recorded:?}", spec.handle));
+    if let Some(Record { handle, .. }) = attachment.record()
+        && !disk::is_same_in_volume(&attachment.attacher, handle, &spec.handle)
+    {
+        return Err(format!("now has the handle {:?}, but this attachment is for {handle:?}", spec.handle));
     }
     if !attachment.name_fits(&spec.handle) {
         return Err(format!("has the handle {:?}, but this attachment's name was made from another", spec.handle));
@@ -103,51 +82,23 @@ fn attachable<'a>(attachment: &Attachment, volume: Option<&'a Volume>) -> Result
     Ok(spec)
 }
 
-fn recorded_other_disk<'a>(attachment: &'a Attachment, handle: &str) -> Option<&'a Text> {
-    let recorded = &attachment.record()?.handle;
-    (!disk::is_same_in_volume(&attachment.attacher, recorded, handle)).then_some(recorded)
-}
-
-fn node_id(view: &View, attachment: &Attachment, progress: &Progress) -> Step<Text> {
-    let name = &attachment.node;
-    let node = progress.need_node(view, attachment)?;
-    let node = node.ok_or_else(|| Action::Fail(format!("CSINode {name:?} not found")))?;
-    node.id.ok_or_else(|| Action::Fail(format!("CSINode {name} does not contain driver {}", view.driver.name)))
-}
-
-/// The patch that must precede a publish to `node_id`, unless all of it is stored already.
-fn intent(view: &View, attachment: &Attachment, spec: &Spec, node_id: &Text) -> Result<Option<Change>, String> {
-    let record = match attachment.unreadable_record() {
-        // Overwriting it could lose node IDs, so it stays, and only the other annotation can remember one.
-        Some(unreadable) if attachment.node_id.as_ref().is_some_and(|earlier| earlier != node_id) => {
-            return Err(format!("node {:?} has a new ID, which cannot be recorded: {unreadable}", attachment.node));
-        }
-        Some(_) => None,
-        None => Some(record(attachment, spec, node_id)),
-    };
-    let stored = attachment.meta.is_held_by(view.driver)
-        && attachment.node_id.as_ref() == Some(node_id)
-        && attachment.record() == record.as_ref();
-    Ok((!stored).then(|| Change::PublishIntent { node_id: node_id.clone(), record }))
+fn node_id(view: &View, subject: &Subject) -> Result<Text, String> {
+    let name = &subject.attachment.node;
+    let node = subject.node.ok_or_else(|| format!("CSINode {name:?} not found"))?;
+    node.id.clone().ok_or_else(|| format!("CSINode {name} does not contain driver {}", view.driver.name))
 }
 
 fn record(attachment: &Attachment, spec: &Spec, node_id: &Text) -> Record {
-    // Earlier releases detach only by a handle that the attachment's name was made from.
+    // A record is trusted only for a handle that the attachment's name was made from.
     let hashed = || disk::unlocated(&attachment.attacher, &spec.handle).filter(|it| attachment.is_named_after(it));
     let recorded = attachment.record().filter(|_| attachment.volume_name().is_some()).map(|it| it.handle.clone());
     let handle = recorded.or_else(|| hashed().map(Text::from)).unwrap_or_else(|| spec.handle.clone());
+    // Not the ID in the Go attacher's annotation. A backup may have copied that from a cluster that still uses the disk.
+    let earlier = attachment.recorded_ids().iter().filter(|id| *id != node_id);
     Record {
         published_as: (handle != spec.handle).then(|| spec.handle.clone()),
         handle,
         secret: spec.profile.publish_secret.clone(),
-        node_ids: attachment.node_ids().filter(|id| *id != node_id).chain([node_id]).cloned().collect(),
+        node_ids: earlier.chain([node_id]).cloned().collect(),
     }
-}
-
-/// The request that proves that `volume` holds our finalizer, unless that is proven.
-fn secure_volume(view: &View, volume: &Volume, progress: &Progress) -> Option<Request> {
-    if !volume.meta.is_held_by(view.driver) {
-        return Some(Request::PatchVolume(volume.meta.clone(), VolumeChange::AddFinalizer));
-    }
-    progress.fresh(volume).is_none().then(|| Request::GetVolume(volume.meta.name.clone()))
 }

@@ -1,13 +1,8 @@
-//! The disk to unpublish, which outlives its PersistentVolume.
+//! The disk that a call is about, which outlives its PersistentVolume.
 
 use std::sync::Arc;
 
-use super::{
-    action::{Action, LockScope, Step, VolumeLock},
-    progress::Progress,
-    view::View,
-};
-use crate::model::{Attachment, Origin, SecretRef, Secrets, Source, Spec, Text, Unpublish, Volume, disk, names};
+use crate::model::{Attachment, Driver, Origin, SecretRef, Secrets, Source, Spec, Text, Unpublish, Volume, disk};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Target {
@@ -15,7 +10,8 @@ pub struct Target {
     /// The name of the PersistentVolume, which may be gone or replaced.
     pub volume: Option<Text>,
     pub secret: Option<Arc<SecretRef>>,
-    scope: LockScope,
+    /// False where it is not known, which is the cautious answer.
+    pub is_multi_node: bool,
     origin: Origin,
 }
 
@@ -25,7 +21,7 @@ impl Target {
             handle: spec.handle.clone(),
             volume: volume.cloned(),
             secret: spec.profile.publish_secret.clone(),
-            scope: LockScope::of(spec),
+            is_multi_node: spec.profile.access_modes.is_multi_node(),
             origin: spec.profile.origin,
         }
     }
@@ -42,49 +38,19 @@ impl Target {
             return spec.map(|spec| Self::of_spec(spec, name));
         };
         let handle = record.published_handle().clone();
-        Some(match spec.filter(|spec| disk::is_same_in_volume(&attachment.attacher, &spec.handle, &handle)) {
-            Some(spec) => Self { handle, ..Self::of_spec(spec, name) },
-            None => Self { handle, secret: record.secret.clone(), ..Self::unidentified(attachment) },
-        })
-    }
-
-    /// With an empty handle, so that it can only be reported.
-    pub fn unidentified(attachment: &Attachment) -> Self {
-        let volume = attachment.volume_name().cloned();
-        Self { handle: Text::default(), volume, secret: None, scope: LockScope::ThisNode, origin: Origin::Csi }
-    }
-
-    /// The live attachments that want the disk on `node_id`, and whose own detach will unpublish it.
-    pub fn wanted_by(&self, view: &View, node: &str, node_id: &str) -> Vec<Arc<Attachment>> {
-        let mut found = view.attachments_of(&self.handle, self.volume.as_ref(), Some(node_id));
-        // Without a record or a PersistentVolume, only its name tells an attachment's disk.
-        let (driver, unlocated) = (&view.driver.name, disk::unlocated(&view.driver.name, &self.handle));
-        let names =
-            [&*self.handle].into_iter().chain(unlocated.as_deref()).map(|it| names::attachment(it, driver, node));
-        let named = names.filter_map(|name| view.objects.attachment(&name));
-        found.extend(named.filter(|other| other.node_id.as_deref() == Some(node_id)));
-        found.retain(|other| !other.meta.deleting && (other.attached || other.has_intent(view.driver)));
-        found
-    }
-
-    /// `Ok` once no live attachment on `node_id` can want the disk unknown to [`Self::wanted_by`].
-    ///
-    /// The Go attacher records no disk, and the watch that would bring the volume of its attachment may lag.
-    pub fn need_no_unidentified_user(&self, view: &View, node_id: &str, progress: &Progress) -> Step<()> {
-        for other in view.objects.unidentified_attachments(Some(node_id)) {
-            if !other.meta.deleting && progress.need_is_of_disk(view, &other, &self.handle)? {
-                return Err(Action::Requeue);
-            }
+        if let Some(spec) = spec.filter(|spec| disk::is_same_in_volume(&attachment.attacher, &spec.handle, &handle)) {
+            return Some(Self { handle, ..Self::of_spec(spec, name) });
         }
-        Ok(())
+        let secret = record.secret.clone();
+        Some(Self { handle, volume: name.cloned(), secret, is_multi_node: false, origin: Origin::Csi })
     }
 
-    pub fn lock(&self, view: &View, node_id: &Text) -> VolumeLock {
-        VolumeLock { disk: view.disk(&self.handle), node_id: node_id.clone(), scope: self.scope }
+    /// Whether this is the disk that the PersistentVolume `volume`, if any, knows as `handle`.
+    pub fn is_disk(&self, driver: &Driver, handle: &str, volume: Option<&Text>) -> bool {
+        disk::is_same_through(&driver.name, (&self.handle, self.volume.as_ref()), (handle, volume))
     }
 
     pub fn unpublish(&self, node_id: &Text, secrets: Secrets) -> Unpublish {
-        let (handle, node_id) = (self.handle.clone(), node_id.clone());
-        Unpublish { handle, node_id, superseded: false, secrets, origin: self.origin }
+        Unpublish { handle: self.handle.clone(), node_id: node_id.clone(), secrets, origin: self.origin }
     }
 }

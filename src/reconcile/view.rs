@@ -1,18 +1,16 @@
-//! What a decision may look at.
+//! What a decision may look at, and how it says no.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
-use jiff::Timestamp;
-
-use crate::model::{Attachment, DiskKey, Driver, Objects, Text, Volume, disk};
+use super::Memo;
+use crate::model::{Attachment, DiskKey, Driver, Node, Objects, Text, Uid, Volume};
 
 #[derive(Clone, Copy)]
 pub struct View<'a> {
     pub driver: &'a Driver,
     pub policy: &'a Policy,
     pub objects: &'a dyn Objects,
-    pub knowledge: &'a Knowledge,
-    pub now: Timestamp,
+    pub memos: &'a BTreeMap<Uid, Memo>,
 }
 
 /// The flags that decisions depend on.
@@ -22,17 +20,21 @@ pub struct Policy {
     pub prevent_multi_attach: bool,
 }
 
-/// What a leader can rule out. At the start of a term, that is nothing.
-#[derive(Default)]
-pub struct Knowledge {
-    /// The cache has all that earlier leaders wrote to attachments.
-    pub attachments_listed: bool,
-    /// The CSINodes were listed consistently in this term, and their watch works.
-    pub nodes_current: bool,
-    /// A publish that the last leader cancelled can no longer take effect.
-    pub handover_over: bool,
-    /// The PersistentVolumes from which our finalizer is being removed right now.
-    pub releasing: Vec<Text>,
+/// An attachment, and what has the names of its PersistentVolume and its node.
+pub struct Subject<'a> {
+    pub attachment: &'a Attachment,
+    pub volume: Option<Arc<Volume>>,
+    pub node: Option<&'a Node>,
+}
+
+/// Why an attach or a detach is impossible, in words for its status.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    /// The PersistentVolume is to blame, so a fresher one may do.
+    #[error("{0}")]
+    Volume(String),
+    #[error("{0}")]
+    Other(String),
 }
 
 impl View<'_> {
@@ -44,15 +46,24 @@ impl View<'_> {
         self.objects.volume(attachment.volume_name()?)
     }
 
-    /// The attachments of the disk that the PersistentVolume `volume`, if any, knows as `handle`.
-    pub fn attachments_of(&self, handle: &str, volume: Option<&Text>, node_id: Option<&str>) -> Vec<Arc<Attachment>> {
-        let mut found = self.objects.attachments_of(self.disk(handle), node_id);
-        found.retain(|other| {
-            let is_same = if other.volume_name() == volume { disk::is_same_in_volume } else { disk::is_same };
-            let its_volume = self.volume_of(other);
-            let mut handles = other.own_handle().into_iter().chain(its_volume.as_deref().and_then(Volume::handle));
-            handles.any(|other| is_same(&self.driver.name, handle, other))
-        });
-        found
+    /// Whether its status says attached, or will as soon as we get to write it.
+    pub fn is_attached(&self, attachment: &Attachment) -> bool {
+        attachment.attached || self.memos.get(&attachment.meta.uid).is_some_and(|memo| memo.published.is_some())
+    }
+}
+
+impl Subject<'_> {
+    /// `reason` follows the volume's name.
+    pub(super) fn blame_volume(&self, reason: &str) -> Refusal {
+        match self.attachment.volume_name() {
+            Some(name) => Refusal::Volume(format!("PersistentVolume {name:?} {reason}")),
+            None => Refusal::Other(format!("the inline volume {reason}")),
+        }
+    }
+}
+
+impl Refusal {
+    pub(super) fn unknown_source() -> Self {
+        Self::Other("the attachment names neither a PersistentVolume nor an inline CSI volume".into())
     }
 }

@@ -237,7 +237,6 @@ impl ApiServer for Port {
     ) -> Result<Write<Attachment>, ApiError> {
         let what = match change {
             Change::PublishIntent { .. } => "patch intent",
-            Change::RemoveIntent => "patch intent away",
             Change::Attached(_) => "patch attached",
             Change::Failed(_) => "patch error",
             Change::Detached => "patch detached",

@@ -123,7 +123,10 @@ impl Record {
 
 fn crimes_of(life: &Life, calls: &[&Call<bool>]) -> impl Iterator<Item = Crime> + use<> {
     let confirmed = |by| calls.iter().any(|call| call.request && call.outcome == Some(Code::Ok) && call.at < by);
-    let unpublished_early = calls.iter().any(|call| !call.request && call.at < life.doomed.at);
+    // Before its first publish, an unpublish may be the repeat of the last attachment's, and takes nothing.
+    let was_published = |by| calls.iter().any(|call| call.request && call.at < by);
+    let unpublished_early =
+        calls.iter().any(|call| !call.request && call.at < life.doomed.at && was_published(call.at));
     let lost = life.attached.is_some_and(|look| look.published) && !life.doomed.published;
     let charges = [
         (Crime::LeakedDisk, life.created.published || life.gone.published && life.deletion == Deletion::Orderly),

@@ -160,7 +160,7 @@ async fn the_judge_tells_an_unreported_orphan_from_a_reported_one() -> Result<()
     scene.pv("v").await?;
     scene.driver.set_nodes("v", &["id-n"]);
     let orphans = [Orphan { volume: "v".into(), node_id: "id-n".into() }];
-    assert_eq!(orphans::fates(&scene, &[], &orphans).await?, [Fate::Unreported]);
+    assert_eq!(orphans::fates(&scene, &orphans).await?, [Fate::Unreported]);
 
     let replicas = [Replica::start(&scene, &[])?];
     replicas[0].attacher.logged("Became the leader").await?;

@@ -24,26 +24,20 @@ pub enum Fate {
     Cleared,
     /// A note on the PV leaves it to an operator.
     Noted,
-    /// It has no note, but a running replica has logged that the driver lists it.
+    /// Its note says that only the listing has shown it.
     Listed,
-    /// Its note says that it is still being undone.
-    Undoing,
     Unreported,
 }
 
 /// The fate of each orphan now.
-pub async fn fates(scene: &Scene, replicas: &[Replica], orphans: &[Orphan]) -> Result<Vec<Fate>> {
-    let logs: String = replicas.iter().map(|replica| replica.attacher.log()).collect();
-    let listed: Vec<_> = logs.lines().filter(|line| line.contains(r#"kind="Listed""#)).collect();
+pub async fn fates(scene: &Scene, orphans: &[Orphan]) -> Result<Vec<Fate>> {
     let fate = async |Orphan { volume, node_id }: &Orphan| {
         let notes = scene.pv_of(volume).annotation(NOTES).await?;
         let notes: Value = serde_json::from_str(notes.as_deref().unwrap_or("{}"))?;
-        let names = [format!("handle={volume:?}"), format!("node_id={node_id:?}")];
         Ok(match notes["orphans"].as_array().into_iter().flatten().find(|note| note["nodeID"] == **node_id) {
-            Some(note) if note["kind"] == "MaybeMounted" => Fate::Noted,
-            Some(_) => Fate::Undoing,
+            Some(note) if note["kind"] == "Listed" => Fate::Listed,
+            Some(_) => Fate::Noted,
             None if !scene.driver.nodes_of(volume).contains(node_id) => Fate::Cleared,
-            None if listed.iter().any(|line| names.iter().all(|name| line.contains(name))) => Fate::Listed,
             None => Fate::Unreported,
         })
     };
@@ -54,8 +48,8 @@ pub async fn fates(scene: &Scene, replicas: &[Replica], orphans: &[Orphan]) -> R
 pub async fn settled(scene: &Scene, replicas: &[Replica], orphans: &[Orphan]) -> Result<Vec<Fate>> {
     let evidence = RefCell::new(String::new());
     let probe = async || {
-        let fates = fates(scene, replicas, orphans).await?;
-        let open = orphans.iter().zip(&fates).filter(|(_, fate)| matches!(fate, Fate::Undoing | Fate::Unreported));
+        let fates = fates(scene, orphans).await?;
+        let open = orphans.iter().zip(&fates).filter(|(_, fate)| **fate == Fate::Unreported);
         let open: Vec<_> = open.collect();
         let reported = fates.iter().filter(|fate| matches!(fate, Fate::Noted | Fate::Listed)).count();
         let counted = counted(replicas).await?;

@@ -69,44 +69,6 @@ async fn hung_detaches_leave_a_slot_for_attaches() -> Result<()> {
 }
 
 #[tokio::test]
-async fn free_slots_go_round_the_nodes() -> Result<()> {
-    let scene = scene().await?;
-    let call = Gate::new();
-    scene.driver.on_publish(once(Answer::ok().held(&call)));
-    scene.node("busy").await?;
-    let mut attachments = Vec::new();
-    for index in 0..10 {
-        attachments.push(scene.volume(&format!("early{index}"), "busy").await?);
-    }
-    let _attacher = scene.start(&["--worker-threads=1", NO_TIMEOUT])?;
-    call.reached().await?;
-    attachments.push(one_volume(&scene).await?);
-    settles_at(&scene, 1).await?;
-
-    // The calls are slow enough for the latecomer to be queued before a slot is free.
-    scene.driver.on_publish(|_| Answer::ok().delayed(A_WHILE / 5));
-    call.open();
-    all_attached(&attachments).await?;
-    let position = scene.driver.publishes().iter().position(|call| call.request.volume_id == "v");
-    assert!(position < Some(8), "the other node had call {position:?} of 11");
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_slow_write_holds_no_slot() -> Result<()> {
-    let scene = scene().await?;
-    let proxy = scene.proxy()?;
-    let writes = Gate::new();
-    proxy.on_request(each(is_status_write, Fault::Hold(writes.clone())));
-    spread(&scene, 3).await?;
-    let _attacher = scene.attacher().through(&proxy).flags(["--worker-threads=1", NO_RETRY]).start()?;
-    until("every call is made", async || Ok(scene.driver.published().len() == 3)).await?;
-    let timed_out = proxy.requests().iter().filter(|request| is_status_write(request)).count() > 3;
-    assert!(!timed_out, "the calls had to wait for the writes to time out");
-    Ok(())
-}
-
-#[tokio::test]
 async fn a_single_node_volume_has_one_call_at_a_time() -> Result<()> {
     let scene = scene().await?;
     let detach = Gate::new();
@@ -142,7 +104,7 @@ async fn a_multi_node_volume_has_one_call_for_each_node() -> Result<()> {
 }
 
 #[tokio::test]
-async fn an_attachment_deleted_while_it_waits_for_a_slot_is_never_published() -> Result<()> {
+async fn an_attachment_deleted_while_it_waits_for_a_worker_is_never_published() -> Result<()> {
     let scene = scene().await?;
     let call = Gate::new();
     scene.driver.on_publish(once(Answer::ok().held(&call)));
@@ -153,27 +115,39 @@ async fn an_attachment_deleted_while_it_waits_for_a_slot_is_never_published() ->
     let waiting = scene.volume("late", "n").await?;
     settles_at(&scene, 1).await?;
     waiting.delete().await?;
-    // A refusal needs no slot, and shows that the attacher has seen the deletion before it.
-    scene.attachment("absent", "n").await?.attach_error().await?;
-    call.open();
     waiting.gone().await?;
+    call.open();
+    catch_up(&scene).await?;
     assert!(publishes(&scene, "late").is_empty());
     Ok(())
 }
 
 #[tokio::test]
-async fn with_multi_attach_prevented_a_second_node_waits_for_the_first_ones_detach() -> Result<()> {
+async fn a_second_node_waits_for_the_first_ones_detach() -> Result<()> {
     let scene = scene().await?;
     let first = one_volume(&scene).await?;
-    let _attacher = scene.start(&["--prevent-multi-attach", NO_RETRY])?;
+    let _attacher = scene.start(&[NO_RETRY])?;
     first.attached().await?;
     scene.node("other").await?;
     let second = scene.attachment("v", "other").await?;
     assert_contains(&second.attach_error().await?, &scene.name("n"));
-    assert_eq!(publishes(&scene, "v"), ["id-n"]);
+    assert_eq!((publishes(&scene, "v"), second.finalizers().await?), (vec!["id-n".to_owned()], vec![]));
 
     first.remove().await?;
     second.attached().await?;
     assert_eq!(scene.driver.nodes_of("v"), ["id-other"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn slow_writes_for_some_volumes_leave_the_other_workers_free() -> Result<()> {
+    let scene = scene().await?;
+    let (proxy, writes) = (scene.proxy()?, Gate::new());
+    proxy.on_request(each(is_status_write, Fault::Hold(writes.clone())));
+    spread(&scene, 40).await?;
+    let _attacher = scene.attacher().through(&proxy).flags(["--worker-threads=50", NO_RETRY]).start()?;
+    until("every call is made", async || Ok(scene.driver.published().len() == 40)).await?;
+    let timed_out = proxy.requests().iter().filter(|request| is_status_write(request)).count() > 40;
+    assert!(!timed_out, "the calls had to wait for the writes to time out");
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::json;
-use testbed::{Answer, Code, Fault, Request, stays, until};
+use testbed::{Answer, Code, Fault, Request, Rights, stays, until};
 
 use crate::scene;
 use crate::support::*;
@@ -27,7 +27,7 @@ async fn the_wait_doubles_up_to_its_maximum() -> Result<()> {
 }
 
 #[tokio::test]
-async fn neither_a_resync_nor_a_relist_nor_an_unrelated_change_shortens_it() -> Result<()> {
+async fn neither_a_resync_nor_a_relist_shortens_it_but_someone_elses_change_does() -> Result<()> {
     let scene = scene().await?;
     let proxy = scene.proxy()?;
     scene.driver.on_publish(once(Answer::fail(Code::Internal, "the array is offline")));
@@ -35,10 +35,29 @@ async fn neither_a_resync_nor_a_relist_nor_an_unrelated_change_shortens_it() -> 
     let _attacher = scene.attacher().through(&proxy).flags([NO_RETRY, "--resync=100ms"]).start()?;
     attachment.attach_error().await?;
 
-    attachment.patch(json!({ "metadata": { "labels": { "team": "storage" } } })).await?;
     force_relist(&proxy).await?;
     catch_up(&scene).await?;
-    stays("there was one call", A_WHILE, async || Ok(publishes(&scene, "v").len() == 1)).await
+    stays("there was one call", A_WHILE, async || Ok(publishes(&scene, "v").len() == 1)).await?;
+
+    attachment.patch(json!({ "metadata": { "labels": { "team": "storage" } } })).await?;
+    attachment.attached().await.map(drop)
+}
+
+#[tokio::test]
+async fn a_passing_error_is_an_event_at_once_and_stays_out_of_the_status_for_the_grace() -> Result<()> {
+    let scene = scene().await?;
+    scene.driver.on_publish(|_| Answer::fail(Code::Unavailable, "the array is offline"));
+    let attachment = one_volume(&scene).await?;
+    let flags = [QUICK_RETRY, "--transient-error-grace=1h"];
+    let attacher = scene.attacher().rights(Rights::Events).flags(flags).start()?;
+    event(&scene, &attachment, "the array is offline").await?;
+    until("it has failed again", async || Ok(publishes(&scene, "v").len() > 2)).await?;
+    assert!(attachment.status().await?["attachError"].is_null());
+
+    drop(attacher);
+    let _attacher = scene.start(&[NO_RETRY, "--transient-error-grace=200ms"])?;
+    assert_contains(&attachment.attach_error().await?, "the array is offline");
+    Ok(())
 }
 
 #[tokio::test]

@@ -134,3 +134,21 @@ async fn a_volume_keeps_the_finalizer_until_it_is_deleted() -> Result<()> {
     let _attacher = scene.start(&[])?;
     pv.gone().await
 }
+
+#[tokio::test]
+async fn a_disk_that_is_mounted_by_hand_stays_until_its_mark_is_taken_off() -> Result<()> {
+    let scene = scene().await?;
+    let attachment = one_volume(&scene).await?;
+    let _attacher = scene.start(&[NO_RETRY])?;
+    attachment.attached().await?;
+    let mark = |value| json!({ "metadata": { "annotations": { "external-attacher/mounted": value } } });
+    attachment.patch(mark(Some(include_str!("../fixtures/mounted-v1.json")))).await?;
+
+    attachment.delete().await?;
+    assert_contains(&attachment.detach_error().await?, "/mnt/rescue");
+    assert!(scene.driver.unpublishes().is_empty());
+    attachment.patch(mark(None)).await?;
+    attachment.gone().await?;
+    assert_eq!(scene.driver.published(), []);
+    Ok(())
+}

@@ -42,7 +42,7 @@ async fn a_first_publish_that_nobody_wants_any_more_is_undone() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_note_is_reported_and_survives_a_kill_and_the_next_process_undoes_it() -> Result<()> {
+async fn a_note_is_reported_and_survives_a_kill_and_the_next_process_makes_no_call_on_its_word() -> Result<()> {
     let (metric, kind) = ("csi_attacher_orphans", [r#"kind="NeverAttached""#]);
     let scene = scene().await?;
     let (call, attachment, pv) = (hold_next_publish(&scene), one_volume(&scene).await?, scene.pv_of("v"));
@@ -58,11 +58,11 @@ async fn a_note_is_reported_and_survives_a_kill_and_the_next_process_undoes_it()
     witness.kill();
 
     let (next, port) = serving(&scene, &[QUICK_RETRY])?;
-    next.logged("Cannot unpublish an orphan").await?;
+    next.logged("Connected to the CSI driver").await?;
     reaches(port, metric, &kind, 1.0).await?;
-    scene.driver.on_unpublish(|_| Answer::ok());
-    pv.wait("has no note", |pv| pv["metadata"]["annotations"][ORPHANS].is_null()).await?;
-    assert_eq!(scene.driver.published(), []);
+    let calls = scene.driver.unpublishes().len();
+    stays("nothing is called", A_WHILE, async || Ok(scene.driver.unpublishes().len() == calls)).await?;
+    pv.remove().await?;
     until("it is counted no more", async || Ok(read(port, metric, &kind).await? == Some(0.0))).await
 }
 

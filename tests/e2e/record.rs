@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use testbed::{Answer, Code, Gate, Object, Rights, Scene, until};
+use testbed::{Answer, Code, Gate, Object, Rights, Scene, stays, until};
 
 use crate::scene;
 use crate::support::*;
@@ -42,7 +42,8 @@ async fn each_node_id_is_recorded_before_its_call_and_unpublished_in_the_end() -
     node.remove().await?;
     scene.node_with_id("n", "second").await?;
     call.reached().await?;
-    let expected = json!({ "version": 1, "volumeHandle": "v", "secretRef": scene.secret_ref("s"), "nodeIDs": ["first", "second"] });
+    let uid = &attachment.get().await?["metadata"]["uid"];
+    let expected = json!({ "version": 1, "uid": uid, "volumeHandle": "v", "secretRef": scene.secret_ref("s"), "nodeIDs": ["first", "second"] });
     assert_eq!(record(&attachment).await?, expected);
     call.open();
     attachment.attached().await?;
@@ -56,14 +57,32 @@ async fn each_node_id_is_recorded_before_its_call_and_unpublished_in_the_end() -
 }
 
 #[tokio::test]
-async fn the_id_in_the_go_attachers_annotation_is_unpublished_too() -> Result<()> {
+async fn an_earlier_id_comes_neither_from_the_go_attachers_annotation_nor_from_a_copied_record() -> Result<()> {
+    let copied = json!({ "version": 1, "uid": "another", "volumeHandle": "v", "nodeIDs": ["old"] }).to_string();
+    for annotations in [json!({ NODE_ID: "old" }), json!({ NODE_ID: "old", RECORD: copied })] {
+        let scene = scene().await?;
+        scene.node_with_id("n", "new").await?;
+        scene.pv("v").await?;
+        let attachment = inherited(&scene, annotations).await?;
+        let _attacher = scene.start(&[])?;
+        attachment.remove().await?;
+        assert_eq!(unpublished_from(&scene), ["new"]);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_attachment_without_room_for_a_record_is_attached_without_one() -> Result<()> {
     let scene = scene().await?;
-    scene.node_with_id("n", "new").await?;
+    scene.node("n").await?;
     scene.pv("v").await?;
-    let attachment = inherited(&scene, json!({ NODE_ID: "old" })).await?;
-    let _attacher = scene.start(&[])?;
+    let full = json!({ "metadata": { "annotations": { "filler": "x".repeat((256 << 10) - 60) } } });
+    let attachment = scene.attachment_with("v", "n", full).await?;
+    let _attacher = scene.start(&[NO_RETRY])?;
+    attachment.attached().await?;
+    assert_eq!(attachment.annotation(RECORD).await?, None);
     attachment.remove().await?;
-    assert_eq!(unpublished_from(&scene), ["new", "old"]);
+    assert_eq!(scene.driver.published(), []);
     Ok(())
 }
 
@@ -101,7 +120,7 @@ async fn any_error_for_the_current_id_blocks_the_detach() -> Result<()> {
 }
 
 #[tokio::test]
-async fn an_earlier_id_that_fails_is_noted_and_unpublished_after_the_detach() -> Result<()> {
+async fn an_earlier_id_that_fails_is_noted_and_not_tried_again() -> Result<()> {
     let scene = scene().await?;
     scene.driver.on_unpublish(|request| match request.node_id.as_str() {
         "old" => Answer::fail(Code::Internal, "no such machine"),
@@ -111,11 +130,9 @@ async fn an_earlier_id_that_fails_is_noted_and_unpublished_after_the_detach() ->
     let pv = scene.api.object(format!("/api/v1/persistentvolumes/{}", scene.name("v")));
     let _attacher = scene.start(&[QUICK_RETRY, "--retry-interval-max=200ms"])?;
     attachment.remove().await?;
-    assert_contains(&pv.annotation(ORPHANS).await?.context("there is no note")?, "EarlierNodeID");
-    scene.driver.on_unpublish(|_| Answer::ok());
-    until("the note has ended", async || Ok(pv.annotation(ORPHANS).await?.is_none())).await?;
-    assert_eq!(scene.driver.published(), []);
-    Ok(())
+    until("it is noted", async || Ok(pv.annotation(ORPHANS).await?.is_some_and(|it| it.contains("EarlierNodeID"))))
+        .await?;
+    stays("each ID was tried once", A_WHILE, async || Ok(unpublishes(&scene, "v") == ["new", "old"])).await
 }
 
 #[tokio::test]

@@ -1,11 +1,12 @@
 use serde_json::{Value, json};
 
-use super::{Intent::*, Predecessor::*, *};
+use super::{Intent::*, *};
 use crate::election::fixtures::{COMPETE, COMPETE_LAST, SECOND, Store, settings};
 use crate::k8s::leases::LeaseError;
 
 const VERSION_1: &str = include_str!("../../../tests/fixtures/lease-writer-v1.json");
 const VERSION_2: &str = include_str!("../../../tests/fixtures/lease-writer-v2.json");
+const VERSION_3: &str = include_str!("../../../tests/fixtures/lease-writer-v3.json");
 const TOKEN: &str = "3f1c9a52-7d0e-4b8a-9c41-5e2f6a7b8c9d net:[4026532301] 9d3e5f7a1b2c4d6e";
 
 /// One machine and a store that answers at once.
@@ -61,9 +62,9 @@ impl Rig {
         rig
     }
 
-    /// How long it takes to lead, and what the term is told.
-    fn take_over(&mut self) -> (u64, Predecessor) {
-        (self.time_to_lead().as_secs(), self.machine.predecessor(self.now))
+    /// How many seconds it takes to lead.
+    fn take_over(&mut self) -> u64 {
+        self.time_to_lead().as_secs()
     }
 
     fn stored(&self) -> Value {
@@ -201,7 +202,6 @@ fn a_claim_whose_reply_was_lost_is_recognised() {
         rig.lose_a_reply();
         assert_eq!(rig.machine.leads_until(), None);
         assert_eq!(rig.time_to_lead_with(intent), Duration::ZERO);
-        assert_eq!(rig.machine.predecessor(rig.now), OtherPod);
     }
 }
 
@@ -307,17 +307,14 @@ fn a_write_that_is_answered_after_a_withdrawal_begins_no_term() {
 fn the_lease_is_written_as_in_the_fixture() {
     let mut lease = Rig::leading().store.lease.unwrap();
     lease.metadata.resource_version = None;
-    assert_eq!(lease, serde_json::from_str(VERSION_2).unwrap());
+    assert_eq!(lease, serde_json::from_str(VERSION_3).unwrap());
 }
 
 #[test]
-fn only_a_current_version_2_annotation_of_an_ended_namesake_cuts_the_wait_short() {
-    assert_eq!(Rig::restarted_behind(VERSION_2).take_over(), (0, SamePod));
-    assert_eq!(Rig::restarted_behind(VERSION_1).take_over(), (20, OtherPod));
-    assert_eq!(
-        Rig::restarted_behind(&VERSION_2.replace(r#"version\":2"#, r#"version\":3"#)).take_over(),
-        (20, OtherPod)
-    );
+fn only_a_current_and_readable_annotation_of_an_ended_namesake_cuts_the_wait_short() {
+    assert_eq!([VERSION_2, VERSION_3].map(|stored| Rig::restarted_behind(stored).take_over()), [0, 0]);
+    assert_eq!(Rig::restarted_behind(VERSION_1).take_over(), 20);
+    assert_eq!(Rig::restarted_behind(&VERSION_2.replace(r#"version\":2"#, r#"version\":4"#)).take_over(), 20);
     let spoilers: [fn(&mut Rig); 4] = [
         |rig| rig.ended = None,
         |rig| rig.edit("spec", json!({"renewTime": "1970-01-01T00:00:00.000001Z"})),
@@ -327,47 +324,6 @@ fn only_a_current_version_2_annotation_of_an_ended_namesake_cuts_the_wait_short(
     for spoil in spoilers {
         let mut rig = Rig::restarted_behind(VERSION_2);
         spoil(&mut rig);
-        assert_eq!(rig.take_over(), (20, OtherPod));
-    }
-}
-
-#[test]
-fn a_released_lease_comes_from_this_pod_only_if_its_annotation_proves_it() {
-    assert_eq!(Rig::new(settings("a")).take_over(), (0, SamePod));
-    assert_eq!(Rig::behind("", 1).take_over(), (0, OtherPod));
-    let cases = [
-        (None, None, SamePod),
-        (Some("a"), Some(TOKEN), SamePod),
-        (Some("a"), None, OtherPod),
-        (Some("b"), Some(TOKEN), OtherPod),
-    ];
-    for (successor, ended, predecessor) in cases {
-        let mut rig = Rig::leading();
-        rig.settle(Release);
-        successor.into_iter().for_each(|identity| rig.restart(identity));
-        rig.ended = ended;
-        assert_eq!(rig.take_over(), (0, predecessor));
-    }
-}
-
-#[test]
-fn a_namesake_that_writes_while_we_run_is_another_pod() {
-    let mut rig = Rig::behind("a", 15);
-    rig.settle(Observe);
-    rig.edit("spec", json!({"renewTime": "1970-01-01T00:00:05.000000Z"}));
-    assert_eq!(rig.take_over().1, OtherPod);
-}
-
-#[test]
-fn a_short_term_does_not_hide_the_other_pod_even_across_a_restart() {
-    for (seconds, predecessor) in [(14, OtherPod), (15, SamePod)] {
-        for successor in [None, Some("a")] {
-            let mut rig = Rig::behind("b", 15);
-            assert_eq!(rig.take_over(), (20, OtherPod));
-            rig.now += seconds * SECOND;
-            rig.settle(Release);
-            successor.into_iter().for_each(|identity| rig.restart(identity));
-            assert_eq!(rig.take_over(), (0, predecessor));
-        }
+        assert_eq!(rig.take_over(), 20);
     }
 }

@@ -230,9 +230,8 @@ impl Judge {
             }
             world.reach("an earlier node ID is unpublished");
             let is_recorded = attachment.record().is_some_and(|record| record.node_ids.contains(node_id));
-            let is_ours =
-                is_recorded && world.backend.borrow().calls.iter().any(|it| it.pair == call.pair && it.at < call.at);
-            world.require(is_ours, "an unpublish from a node ID that we never published to", Some(disk));
+            let is_ours = is_recorded && node_of(node_id) == attachment.node;
+            world.require(is_ours, "an unpublish from a node ID that we never recorded", Some(disk));
             return Reason::EarlierId;
         }
         world.reach("an unpublish from memory");

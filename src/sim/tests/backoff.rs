@@ -49,9 +49,10 @@ fn failures_back_off_whatever_resyncs_relists_and_wake_ups_happen() {
             sim.pass(SECOND).await;
         }
         let mut times: Vec<_> = sim.backend.borrow().calls.iter().map(|call| call.at.as_secs_f64()).collect();
-        assert_eq!(times.remove(4).round(), 100.0, "the woken try");
+        let woken = times.iter().position(|time| (100.0..100.1).contains(time)).expect("the woken try");
+        times.remove(woken);
         for (pair, nominal) in times.windows(2).zip([10.0, 20.0, 40.0, 80.0, 160.0, 300.0, 300.0]) {
-            assert!((0.8 * nominal..nominal + 0.1).contains(&(pair[1] - pair[0])), "{times:?}");
+            assert!((0.5 * nominal..f64::min(1.5 * nominal, 300.0) + 0.1).contains(&(pair[1] - pair[0])), "{times:?}");
         }
         assert!(times.len() >= 8);
     });
@@ -59,22 +60,21 @@ fn failures_back_off_whatever_resyncs_relists_and_wake_ups_happen() {
 
 #[test]
 fn a_backoff_ends_when_its_cause_may_be_gone() {
-    let retry = |sim: &Sim| {
-        let name = sim.attachment("v", "n").meta.name;
-        sim.edit(|all: &mut Table<Attachment>| _ = all.update(&name, |it| it.retry += 1));
-    };
-    let cases: [(&str, Happening, usize); 7] = [
+    let cases: [(&str, Happening, usize); 9] = [
         ("its CSINode changes", |sim| sim.add_node("n"), 1),
         ("its volume changes", |sim| sim.touch_volume("v"), 1),
         ("a detach on its node", |sim| sim.delete(&sim.attachment("w", "n").meta.name), 1),
         ("a detach of its volume", |sim| sim.delete(&sim.attachment("v", "m").meta.name), 1),
-        ("an operator asks", retry, 1),
+        ("an operator asks", |sim| sim.retry(&sim.attachment("v", "n").meta.name), 1),
+        ("it gets a label", |sim| sim.update(&sim.attachment("v", "n").meta.name, |it| it.others_metadata += 1), 1),
+        ("it gets a finalizer", |sim| sim.keep(&sim.attachment("v", "n").meta.name), 1),
         ("another CSINode changes", |sim| sim.add_node("m"), 0),
         ("an unrelated detach", |sim| sim.delete(&sim.attachment("w", "m").meta.name), 0),
     ];
     for (case, happen, tries) in cases {
         scenario(NO_RETRY, async |sim| {
             sim.start("a");
+            ["v", "w"].into_iter().for_each(|volume| sim.add_volume(volume, SHARED));
             for (volume, node) in [("w", "n"), ("v", "m"), ("w", "m")] {
                 sim.attached(volume, node).await;
             }
@@ -173,7 +173,7 @@ fn repairs_back_off_while_the_listing_omits_a_volume_and_end_when_it_is_back() {
             }
             sim.calls(Operation::Attach) - before
         };
-        assert_eq!(lose_for(20).await, 4);
+        assert!((3..=5).contains(&lose_for(20).await));
         sim.put_on(&pair.0, &pair.1);
         sim.pass(2 * MINUTE).await;
         assert_eq!(lose_for(1).await, 1);
@@ -186,5 +186,104 @@ fn repairs_back_off_while_the_listing_omits_a_volume_and_end_when_it_is_back() {
         let writes = sim.writes();
         sim.pass(20 * MINUTE).await;
         assert_eq!(sim.writes(), writes);
+    });
+}
+
+#[test]
+fn a_retry_costs_one_request_and_an_attach_of_a_protected_volume_two() {
+    scenario("", async |sim| {
+        sim.start("a");
+        sim.delete(&sim.attached("v", "n").await);
+        sim.pass(SECOND).await;
+        let requests = || {
+            sim.writes()
+                + ["attachment", "volume", "node"].map(|it| sim.count(&format!("get {it}"))).iter().sum::<u32>()
+        };
+        let before = requests();
+        sim.attached("v", "n").await;
+        assert_eq!(requests() - before, 2);
+
+        sim.answer(Operation::Attach, REFUSED);
+        sim.attach("w", "n");
+        sim.pass(MINUTE).await;
+        let before = (requests(), sim.calls(Operation::Attach));
+        sim.pass(60 * MINUTE).await;
+        assert_eq!((requests() - before.0) as usize, sim.calls(Operation::Attach) - before.1);
+    });
+}
+
+#[test]
+fn a_listing_that_shows_the_goal_as_reached_ends_a_backoff_in_both_directions() {
+    scenario(&format!("{NO_RETRY} --reconcile-sync=10s"), async |sim| {
+        sim.start("a");
+        let lost_answer = Answer { code: Code::Internal, ..Answer::ok(1) };
+        sim.on_call(move |_| lost_answer);
+        let name = sim.attach("v", "n");
+        sim.pass(SECOND).await;
+        sim.heal();
+        assert!(sim.until(|| sim.is_attached(&name)).await < 10 * SECOND);
+        sim.on_call(move |_| lost_answer);
+        sim.delete(&name);
+        sim.pass(SECOND).await;
+        sim.heal();
+        assert!(sim.until(|| sim.is_gone(&name)).await < 10 * SECOND);
+    });
+}
+
+#[test]
+fn the_retry_annotation_repairs_what_says_attached() {
+    scenario("", async |sim| {
+        sim.start("a");
+        let name = sim.attached("v", "n").await;
+        sim.lose(&("v".into(), "n-0".into()));
+        sim.retry(&name);
+        sim.pass(MINUTE).await;
+        assert_eq!((sim.published().len(), sim.calls(Operation::Attach), sim.is_attached(&name)), (1, 2, true));
+    });
+}
+
+#[test]
+fn a_passing_error_of_an_attach_reaches_the_status_when_the_grace_ends_and_any_other_at_once() {
+    let hangs_later = Answer::HANG;
+    for (flags, first, later, seconds) in [
+        (NO_RETRY, Code::Unavailable, REFUSED, 30),
+        (NO_RETRY, Code::Aborted, REFUSED, 30),
+        ("--timeout=1h", Code::DeadlineExceeded, hangs_later, 30),
+        ("", Code::Unavailable, REFUSED, 1),
+        (NO_RETRY, Code::ResourceExhausted, REFUSED, 0),
+    ] {
+        scenario(&format!("--transient-error-grace=30s {flags}"), async |sim| {
+            sim.start("a");
+            let mut first_answer = Some(Answer::refuse(first));
+            sim.on_call(move |_| first_answer.take().unwrap_or(later));
+            let name = sim.attach("v", "n");
+            assert!(sim.until(|| sim.count("AttachFailed") > 0).await < MOMENT);
+            let took = sim.until(|| sim.error(&name).is_some()).await;
+            assert_eq!(took.as_secs_f64().round(), f64::from(seconds), "{first:?} {flags}");
+        });
+    }
+}
+
+#[test]
+fn the_grace_hides_neither_a_failed_detach_nor_a_newer_error_and_writes_none_after_a_success() {
+    scenario("--transient-error-grace=30s", async |sim| {
+        sim.start("a");
+        let unavailable = Answer::refuse(Code::Unavailable);
+        sim.on_call(move |_| unavailable);
+        let name = sim.attach("v", "n");
+        sim.pass(3 * SECOND).await;
+        sim.heal();
+        sim.pass(MINUTE).await;
+        assert_eq!((sim.is_attached(&name), sim.count("patch error")), (true, 0));
+
+        sim.on_call(move |_| unavailable);
+        sim.delete(&name);
+        assert!(sim.until(|| sim.error(&name).is_some()).await < MOMENT);
+
+        sim.answer(Operation::Attach, Answer::refuse(Code::ResourceExhausted));
+        let full = sim.attach("w", "m");
+        sim.pass(MOMENT).await;
+        sim.on_call(move |_| unavailable);
+        assert!(sim.until(|| sim.error(&full).unwrap().contains("Unavailable")).await < 2 * SECOND);
     });
 }

@@ -78,7 +78,7 @@ fn table() -> Vec<Step> {
             intent(&[]),
             Read,
         ],
-        &[Patch(Change::RemoveIntent), Read, intent(&["old", "id"]), Read, attached.clone(), Read, attached],
+        &[intent(&["old", "id"]), Read, attached.clone(), Read, attached],
         // A deletion outdates them, and the last finalizer's removal ends it.
         &[User(Delete)],
         &release,

@@ -17,43 +17,14 @@ fn sigterm_during_a_slow_call_hands_over_within_seven_seconds() {
         sim.delete(&slow);
         let next = sim.attach("v", "m");
         assert!(sim.until(|| sim.is_attached(&next)).await < 5 * SECOND + MOMENT);
-        // The cancelled publish lands after the handover, and the unpublish comes later still.
+        // The cancelled publish lands after the handover, and a repeat of the unpublish comes later still.
         sim.pass(MINUTE).await;
         assert!(sim.is_gone(&slow) && sim.published().len() == 1);
     });
 }
 
 #[test]
-fn a_cancelled_publish_is_waited_out_by_whichever_attachment_inherits_its_disk() {
-    for (is_forced_away, heir_volume) in [(true, "v"), (true, "vb"), (false, "vb")] {
-        scenario(ELECT, async |sim| {
-            let leader = sim.start("a");
-            sim.on_call(|call| match call.operation {
-                Operation::Attach if call.pod == "a" => Answer::ok(14_000),
-                Operation::Attach => Answer::refuse(Code::Internal),
-                Operation::Detach => Answer::ok(1),
-            });
-            let first = sim.attach("v", "n");
-            sim.pass(SECOND).await;
-            let standby = sim.start("b");
-            is_forced_away.then(|| sim.force_away(&first));
-            sim.pass(SECOND).await;
-            leader.terminated.cancel();
-            sim.until(|| standby.leads()).await;
-            sim.pass(SECOND).await;
-            let heir = sim.attach(heir_volume, "n");
-            for name in [&first, &heir] {
-                sim.pass(SECOND).await;
-                sim.delete(name);
-            }
-            sim.pass(MINUTE).await;
-            assert_eq!((sim.is_gone(&heir), sim.published()), (true, vec![]), "{is_forced_away} {heir_volume}");
-        });
-    }
-}
-
-#[test]
-fn a_cancelled_publish_is_waited_out_although_a_namesake_released_the_lease() {
+fn the_next_leader_detaches_at_once_and_undoes_a_cancelled_publish_that_lands_later() {
     scenario(ELECT, async |sim| {
         let leader = sim.start("a");
         sim.answer(Operation::Attach, Answer::ok(12_000));
@@ -63,26 +34,10 @@ fn a_cancelled_publish_is_waited_out_although_a_namesake_released_the_lease() {
         leader.terminated.cancel();
         sim.until(|| leader.killed.is_cancelled()).await;
         sim.start("a2");
+        assert!(sim.until(|| sim.is_gone(&name)).await < MOMENT);
+        sim.until(|| !sim.published().is_empty()).await;
         sim.pass(MINUTE).await;
-        assert_eq!((sim.is_gone(&name), sim.published()), (true, vec![]));
-    });
-}
-
-#[test]
-fn a_cancelled_publish_to_an_earlier_node_id_is_waited_out_by_its_undo() {
-    scenario("--leader-election --timeout=2s", async |sim| {
-        let leader = sim.start("a");
-        sim.answer(Operation::Attach, Answer::ok(12_000));
-        let name = sim.attach("v", "n");
-        sim.pass(SECOND).await;
-        sim.start("b");
-        sim.add_node("n");
-        sim.delete(&name);
-        sim.until(|| sim.is_gone(&name)).await;
-        assert_eq!(sim.notes("v"), [OrphanKind::EarlierNodeID]);
-        leader.terminated.cancel();
-        sim.pass(MINUTE).await;
-        assert_eq!((sim.notes("v"), sim.published()), (vec![], vec![]));
+        assert_eq!(sim.published(), []);
     });
 }
 
@@ -98,7 +53,7 @@ fn a_stopping_leader_stores_results_and_starts_nothing() {
         leader.terminated.cancel();
         sim.attach("new", "m");
         assert!(sim.until(|| leader.killed.is_cancelled()).await < SECOND + MOMENT);
-        assert_eq!((sim.calls(Operation::Attach), sim.count("patch intent"), sim.is_attached(&first)), (1, 2, true));
+        assert_eq!((sim.calls(Operation::Attach), sim.count("patch intent"), sim.is_attached(&first)), (1, 1, true));
     });
 }
 
@@ -169,6 +124,21 @@ fn a_new_leader_attaches_and_detaches_without_waiting_for_its_list() {
 }
 
 #[test]
+fn a_new_leader_keeps_its_watches_while_lists_fail() {
+    scenario(ELECT, async |sim| {
+        let leader = sim.start("a");
+        sim.attached("old", "n").await;
+        sim.start("b");
+        sim.pass(SECOND).await;
+        sim.on_request(|what| if matches!(what, "list" | "get version") { Fault::Refused(504) } else { Fault::None });
+        leader.terminated.cancel();
+        sim.pass(5 * MINUTE).await;
+        let new = sim.attach("new", "n");
+        assert!(sim.until(|| sim.is_attached(&new)).await < MOMENT);
+    });
+}
+
+#[test]
 fn a_new_leader_gives_up_a_stalled_watch_that_has_missed_nothing() {
     scenario(ELECT, async |sim| {
         let leader = sim.start("a");
@@ -179,8 +149,7 @@ fn a_new_leader_gives_up_a_stalled_watch_that_has_missed_nothing() {
         let lists = sim.count("list");
         leader.terminated.cancel();
         sim.pass(SECOND).await;
-        // One of attachments and one of CSINodes.
-        assert_eq!(sim.count("list") - lists, 2);
+        assert_eq!(sim.count("list") - lists, 3, "one of each resource");
         assert!(standby.has_caught_up() && standby.attachment_watchers.borrow()[0].upgrade().is_none());
     });
 }

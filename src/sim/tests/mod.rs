@@ -3,16 +3,18 @@
 mod backoff;
 mod conformance;
 mod handover;
+mod memory;
 mod orphans;
 mod outages;
 mod races;
 mod seeds;
+mod writers;
 
 use std::time::Duration;
 
 use super::{
     SECOND, Sim,
-    backend::{Answer, Call},
+    backend::{Answer, Call, Listing},
     process::WatchFault,
     report, simulate,
     store::Table,
@@ -22,7 +24,7 @@ use super::{
 use crate::{
     config,
     k8s::Resource::{self, Attachments, Volumes},
-    model::{Abilities, Code, Driver, Operation, OrphanKind, Volume},
+    model::{Abilities, Code, Driver, Operation, OrphanKind, Text, Volume},
 };
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -61,10 +63,22 @@ impl Sim {
         self.within(30 * MINUTE, Duration::from_millis(20), holds).await.expect("it never happened")
     }
 
-    async fn attached(&self, volume: &str, node: &str) -> crate::model::Text {
+    async fn attached(&self, volume: &str, node: &str) -> Text {
         let name = self.attach(volume, node);
         self.until(|| self.is_attached(&name)).await;
         name
+    }
+
+    /// Returns while the publish to the node `n` is still in flight.
+    async fn force_away_during_publish(&self, volume: &str) {
+        self.pass(MOMENT).await;
+        let calls = self.calls(Operation::Attach);
+        self.answer(Operation::Attach, Answer::ok(8000));
+        let name = self.attach(volume, "n");
+        self.until(|| self.calls(Operation::Attach) > calls).await;
+        self.pass(MOMENT).await;
+        self.force_away(&name);
+        self.pass(MOMENT).await;
     }
 
     fn calls(&self, operation: Operation) -> usize {

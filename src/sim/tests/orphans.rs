@@ -1,35 +1,36 @@
-//! Disks without an attachment.
+//! Disks without an attachment, and their notes.
 
 use super::*;
-use crate::model::{Attachment, OrphanKind::*};
+use crate::model::{Orphan, OrphanKind::*, OrphanNotes};
 
 impl Sim {
-    /// Returns while the publish is still in flight.
-    async fn force_away_during_publish(&self, volume: &str) {
-        let calls = self.calls(Operation::Attach);
-        self.answer(Operation::Attach, Answer::ok(8000));
-        let name = self.attach(volume, "n");
-        self.until(|| self.calls(Operation::Attach) > calls).await;
-        self.pass(MOMENT).await;
-        self.force_away(&name);
-        self.pass(MOMENT).await;
+    fn set_notes(&self, volume: &str, notes: Result<OrphanNotes, crate::model::Unreadable>) {
+        self.edit(|all: &mut Table<Volume>| _ = all.update(volume, |it| it.notes = Some(Box::new(notes))));
+    }
+
+    /// An attachment of ours on `n-0`, whose node now has the ID `n-1`.
+    async fn on_a_replaced_node(&self, earlier_id: Answer) -> Text {
+        let name = self.attached("v", "n").await;
+        self.add_node("n");
+        self.on_call(move |call| if &*call.pair.1 == "n-0" { earlier_id } else { Answer::ok(1) });
+        self.pass(SECOND).await;
+        name
     }
 }
 
 #[test]
-fn an_undo_outlasts_the_process_and_holds_the_volume() {
+fn a_note_outlasts_the_process_and_then_causes_no_call_and_holds_no_volume() {
     for (is_killed, next) in [(true, "a"), (true, "b"), (false, "a"), (false, "b")] {
         scenario("--leader-election", async |sim| {
             let leader = sim.start("a");
             sim.force_away_during_publish("v").await;
-            sim.delete_volume("v");
             if is_killed { &leader.killed } else { &leader.terminated }.cancel();
             sim.until(|| leader.killed.is_cancelled()).await;
-            assert_eq!(sim.notes("v"), [NeverAttached]);
             sim.start(next);
-            sim.until(|| !sim.has_volume("v")).await;
-            sim.pass(MINUTE).await;
-            assert_eq!(sim.published(), []);
+            sim.pass(10 * MINUTE).await;
+            assert_eq!((sim.calls(Operation::Detach), sim.notes("v")), (0, vec![NeverAttached]));
+            sim.delete_volume("v");
+            assert!(sim.until(|| !sim.has_volume("v")).await < MOMENT);
         });
     }
 }
@@ -42,7 +43,6 @@ fn a_stopping_leader_notes_what_goes_while_its_calls_drain() {
         let name = sim.attach("v", "n");
         sim.pass(SECOND).await;
         leader.terminated.cancel();
-        sim.set_watch_fault(&leader, Attachments, WatchFault::Stalled);
         sim.force_away(&name);
         sim.until(|| leader.killed.is_cancelled()).await;
         assert_eq!(sim.notes("v"), [NeverAttached]);
@@ -50,54 +50,7 @@ fn a_stopping_leader_notes_what_goes_while_its_calls_drain() {
 }
 
 #[test]
-fn a_deletion_that_races_the_status_write_is_undone_only_if_that_write_provably_failed() {
-    let cases = [
-        (Fault::LateRequest(2 * SECOND), WatchFault::None, true),
-        (Fault::LateRequest(2 * SECOND), WatchFault::Stalled, true),
-        (Fault::LateReply(2 * SECOND), WatchFault::None, false),
-        (Fault::LateReply(2 * SECOND), WatchFault::Compacted, false),
-    ];
-    for (write, watch, is_undone) in cases {
-        scenario("", async |sim| {
-            let leader = sim.start("a");
-            sim.fail_request("patch attached", write);
-            sim.answer(Operation::Attach, Answer::ok(500));
-            let name = sim.attach("v", "n");
-            sim.pass(MOMENT).await;
-            (watch != WatchFault::None).then(|| sim.set_watch_fault(&leader, Attachments, WatchFault::Stalled));
-            sim.pass(SECOND).await;
-            sim.force_away(&name);
-            sim.set_watch_fault(&leader, Attachments, watch);
-            sim.pass(MINUTE).await;
-            assert_eq!(
-                (sim.published().is_empty(), sim.notes("v").is_empty()),
-                (is_undone, is_undone),
-                "{write:?} {watch:?}"
-            );
-        });
-    }
-}
-
-#[test]
-fn an_undo_is_tried_for_an_hour_and_then_left_to_an_operator() {
-    for (outage, is_undone) in [(50, true), (70, false)] {
-        scenario("", async |sim| {
-            sim.start("a");
-            sim.force_away_during_publish("v").await;
-            sim.answer(Operation::Detach, Answer::refuse(Code::Unavailable));
-            sim.pass(outage * MINUTE).await;
-            sim.heal();
-            sim.pass(20 * MINUTE).await;
-            let left = if is_undone { (0, vec![], 0) } else { (1, vec![MaybeMounted], 1) };
-            assert_eq!((sim.published().len(), sim.notes("v"), sim.count("VolumeAbandoned")), left);
-            sim.delete_volume("v");
-            assert!(sim.until(|| !sim.has_volume("v")).await < MOMENT);
-        });
-    }
-}
-
-#[test]
-fn a_disk_that_may_be_mounted_is_never_undone_by_any_later_process() {
+fn a_disk_that_may_be_mounted_is_noted_until_it_is_attached_again() {
     scenario("", async |sim| {
         let first = sim.start("a");
         sim.force_away(&sim.attached("v", "n").await);
@@ -114,7 +67,7 @@ fn a_disk_that_may_be_mounted_is_never_undone_by_any_later_process() {
 }
 
 #[test]
-fn what_a_standby_saw_go_is_not_reported_and_only_forbids_an_undo() {
+fn what_a_standby_saw_go_is_not_reported() {
     scenario("--leader-election", async |sim| {
         let leader = sim.start("a");
         let name = sim.attached("v", "n").await;
@@ -125,132 +78,114 @@ fn what_a_standby_saw_go_is_not_reported_and_only_forbids_an_undo() {
         leader.terminated.cancel();
         sim.pass(MINUTE).await;
         assert!(sim.events.borrow().is_empty() && sim.notes("v").is_empty());
-        sim.force_away_during_publish("v").await;
-        sim.pass(MINUTE).await;
-        assert_eq!((sim.calls(Operation::Detach), sim.notes("v")), (1, vec![MaybeMounted]));
     });
 }
 
 #[test]
-fn a_successor_takes_the_note_off_before_it_publishes() {
-    scenario("", async |sim| {
-        sim.start("a");
-        sim.force_away_during_publish("v").await;
-        let name = sim.attach("v", "n");
-        sim.until(|| sim.calls(Operation::Attach) == 2).await;
-        assert_eq!(sim.notes("v"), []);
-        sim.pass(10 * MINUTE).await;
-        assert_eq!((sim.is_attached(&name), sim.calls(Operation::Detach), sim.count("VolumeAbandoned")), (true, 0, 0));
-    });
-}
-
-#[test]
-fn a_successor_that_never_publishes_only_delays_the_undo() {
-    scenario("", async |sim| {
-        sim.start("a");
-        sim.force_away_during_publish("v").await;
-        sim.fail_request("patch intent", Fault::Refused(403));
-        let name = sim.attach("v", "n");
-        sim.pass(30 * MINUTE).await;
-        sim.delete(&name);
-        assert!(sim.until(|| sim.published().is_empty() && sim.notes("v").is_empty()).await < MOMENT);
-    });
-}
-
-#[test]
-fn an_earlier_node_id_that_never_unpublishes_holds_up_no_pod() {
-    scenario("--prevent-multi-attach", async |sim| {
-        sim.start("a");
-        let name = sim.attached("v", "n").await;
-        sim.add_node("n");
-        sim.on_call(|call| if &*call.pair.1 == "n-0" { Answer::refuse(Code::Internal) } else { Answer::ok(1) });
-        sim.pass(SECOND).await;
-        sim.delete(&name);
-        assert!(sim.until(|| sim.is_gone(&name)).await < MOMENT);
-        assert_eq!(sim.notes("v"), [EarlierNodeID]);
-        sim.attached("v", "m").await;
-
-        sim.pass(70 * MINUTE).await;
-        let tries = sim.calls(Operation::Detach);
-        sim.pass(70 * MINUTE).await;
-        assert_eq!(
-            (sim.calls(Operation::Detach), sim.count("VolumeAbandoned"), sim.notes("v")),
-            (tries, 1, vec![EarlierNodeID])
-        );
-    });
-}
-
-#[test]
-fn an_earlier_node_id_that_hangs_delays_neither_an_attach_elsewhere_nor_its_own_backoff() {
-    scenario(NO_RETRY, async |sim| {
-        sim.start("a");
-        let name = sim.attached("v", "n").await;
-        sim.add_node("n");
-        sim.on_call(|call| if &*call.pair.1 == "n-0" { Answer::HANG } else { Answer::ok(1) });
-        sim.pass(SECOND).await;
-        sim.delete(&name);
-        sim.until(|| sim.is_gone(&name)).await;
-        for _ in 0..10 {
-            let next = sim.attach("v", "m");
-            assert!(sim.until(|| sim.is_attached(&next)).await < MOMENT);
-            sim.delete(&next);
-            sim.pass(10 * SECOND).await;
-        }
-        assert_eq!(sim.backend.borrow().calls.iter().filter(|call| &*call.pair.1 == "n-0").count(), 1 + 2);
-    });
-}
-
-#[test]
-fn an_earlier_node_id_is_reported_although_its_volume_is_not_cached() {
+fn a_leader_that_has_not_caught_up_notes_what_it_has_attached_itself() {
     scenario("", async |sim| {
         let leader = sim.start("a");
-        sim.add_node("n");
-        sim.pass(SECOND).await;
-        sim.set_watch_fault(&leader, Volumes, WatchFault::Stalled);
-        sim.add_volume("v", Kind::default());
-        let name = sim.inherit("v", "n");
-        sim.add_node("n");
-        sim.on_call(|call| if &*call.pair.1 == "n-0" { Answer::refuse(Code::Internal) } else { Answer::ok(1) });
-        sim.pass(SECOND).await;
-        sim.delete(&name);
-        sim.until(|| sim.is_gone(&name)).await;
-        assert_eq!(sim.count("VolumeOrphaned"), 1);
-    });
-}
-
-#[test]
-fn an_earlier_node_id_that_fails_as_its_disk_becomes_unknown_is_tried_again() {
-    scenario("", async |sim| {
-        sim.add_node("n");
-        sim.add_volume("v", Kind::default());
-        let name = sim.inherit("v", "n");
-        sim.add_node("n");
-        let slow_failure = Answer { after: 2 * SECOND, ..Answer::refuse(Code::Internal) };
-        sim.on_call(move |call| if &*call.pair.1 == "n-0" { slow_failure } else { Answer::ok(1) });
-        sim.start("a");
-        sim.delete(&name);
-        sim.pass(SECOND).await;
-        sim.edit(|volumes: &mut Table<Volume>| volumes.remove("v"));
+        sim.until(|| sim.count("list") >= 3).await;
+        leader.killed.cancel();
+        let mut lists = 0;
+        sim.on_request(move |what| {
+            lists += usize::from(what == "list");
+            if what == "get version" || what == "list" && lists > 3 { Fault::Refused(504) } else { Fault::None }
+        });
+        let leader = sim.start("a");
+        let name = sim.attached("v", "n").await;
         sim.pass(MINUTE).await;
-        sim.heal();
-        sim.add_volume("v", Kind::default());
-        sim.until(|| sim.is_gone(&name)).await;
-        assert_eq!((sim.published(), sim.count("VolumeOrphaned")), (vec![], 0));
+        sim.force_away(&name);
+        sim.pass(SECOND).await;
+        assert_eq!((leader.has_caught_up(), sim.notes("v")), (false, vec![MaybeMounted]));
     });
 }
 
 #[test]
-fn a_volume_is_released_although_the_write_of_its_notes_timed_out() {
+fn without_an_election_force_is_noted_unless_it_looks_like_another_pods_detach() {
+    let (busy, failing) = (Answer::refuse(Code::Aborted), Answer::refuse(Code::Internal));
+    let (nothing, down): (Happening, Happening) = (|_| {}, |sim| sim.leader().unwrap().stop_driver(MINUTE));
+    let marked: Happening = |sim| sim.toggle_mark(&sim.attachment("v", "n").meta.name);
+    for (case, answer, happen, seconds, is_noted) in [
+        ("aborted", busy, nothing, 40, false),
+        ("under way", Answer::HANG, nothing, 5, false),
+        ("timed out", Answer::HANG, nothing, 20, true),
+        ("failed", failing, nothing, 1, true),
+        ("no driver", busy, down, 5, true),
+        ("mounted by hand", busy, marked, 1, true),
+    ] {
+        scenario(NO_RETRY, async |sim| {
+            sim.start("a");
+            let name = sim.attached("v", "n").await;
+            sim.answer(Operation::Detach, answer);
+            happen(&sim);
+            sim.delete(&name);
+            sim.pass(seconds * SECOND).await;
+            sim.force_away(&name);
+            sim.pass(SECOND).await;
+            assert_eq!(!sim.notes("v").is_empty(), is_noted, "{case}");
+        });
+    }
+}
+
+#[test]
+fn an_earlier_node_id_is_tried_once_and_holds_up_no_pod() {
+    for answer in [Answer::refuse(Code::Internal), Answer::HANG] {
+        scenario("--prevent-multi-attach", async |sim| {
+            sim.start("a");
+            let name = sim.on_a_replaced_node(answer).await;
+            sim.delete(&name);
+            assert!(sim.until(|| sim.is_gone(&name)).await < answer.after.min(15 * SECOND) + MOMENT);
+            sim.attached("v", "m").await;
+            sim.pass(120 * MINUTE).await;
+            let left = (sim.calls(Operation::Detach), sim.count("VolumeAbandoned"), sim.notes("v"));
+            assert_eq!(left, (2, 1, vec![EarlierNodeID]));
+        });
+    }
+}
+
+#[test]
+fn an_earlier_node_id_is_left_while_another_attachment_uses_its_machine() {
     scenario("", async |sim| {
+        sim.backend.borrow_mut().traits.keeps_machines = true;
         sim.start("a");
-        sim.force_away_during_publish("v").await;
-        sim.fail_request("patch notes", Fault::LateRequest(60 * MINUTE));
-        sim.until(|| sim.calls(Operation::Detach) == 1).await;
-        sim.pass(SECOND).await;
-        sim.heal();
-        sim.delete_volume("v");
-        assert!(sim.until(|| !sim.has_volume("v")).await < 10 * SECOND);
+        let name = sim.on_a_replaced_node(Answer::ok(1)).await;
+        sim.attached("vb", "n").await;
+        sim.delete(&name);
+        sim.until(|| sim.is_gone(&name)).await;
+        assert_eq!((sim.calls(Operation::Detach), sim.published().len()), (0, 1));
     });
+}
+
+#[test]
+fn a_restored_backup_takes_no_disk_from_the_first_cluster() {
+    scenario("", async |sim| {
+        sim.add_node("n");
+        sim.add_volume("v", Kind::default());
+        sim.restore("v", "n");
+        sim.start("a");
+        let name = sim.attached("v", "n").await;
+        sim.delete(&name);
+        sim.pass(10 * MINUTE).await;
+        assert_eq!((sim.is_gone(&name), sim.published()), (true, vec![("v".into(), "production".into())]));
+        assert_eq!(sim.calls(Operation::Detach), 1);
+    });
+}
+
+#[test]
+fn a_note_that_cannot_be_stored_holds_no_volume() {
+    for fault in [Fault::Refused(422), Fault::LateRequest(60 * MINUTE)] {
+        scenario(NO_RETRY, async |sim| {
+            sim.start("a");
+            sim.fail_request("patch notes", fault);
+            sim.force_away(&sim.attached("v", "n").await);
+            sim.pass(MINUTE).await;
+            sim.delete_volume("v");
+            assert!(sim.until(|| !sim.has_volume("v")).await < 11 * SECOND);
+            sim.pass(SECOND).await;
+            assert!(sim.events.borrow().last().unwrap().message.contains("last report"));
+        });
+    }
 }
 
 #[test]
@@ -270,18 +205,6 @@ fn a_late_removal_of_a_note_does_not_take_the_next_one() {
 }
 
 #[test]
-fn a_successor_through_another_volume_is_published_as_its_own_volume_says() {
-    scenario(NO_RETRY, async |sim| {
-        sim.start("a");
-        sim.force_away_during_publish("v").await;
-        sim.delete_volume("v");
-        let name = sim.attach("vb", "n");
-        assert!(sim.until(|| sim.is_attached(&name)).await < 20 * SECOND);
-        assert!(!sim.has_volume("v") && sim.count("AttachFailed") == 0);
-    });
-}
-
-#[test]
 fn a_note_whose_volume_is_gone_moves_to_the_next_volume_of_its_disk() {
     scenario("", async |sim| {
         sim.start("a");
@@ -296,32 +219,21 @@ fn a_note_whose_volume_is_gone_moves_to_the_next_volume_of_its_disk() {
 }
 
 #[test]
-fn a_finalizer_that_is_stripped_leaves_an_orphan_although_another_keeps_the_attachment() {
+fn a_finalizer_that_is_stripped_is_not_put_back_and_leaves_an_orphan_although_another_keeps_the_attachment() {
     scenario("", async |sim| {
         sim.start("a");
         let name = sim.attached("v", "n").await;
-        let strip = |it: &mut Attachment| (it.meta.deleting, it.meta.finalizers) = (true, ["other".into()].into());
-        sim.edit(|all| _ = all.update(&name, strip));
+        sim.keep(&name);
+        sim.strip(&name);
+        sim.pass(30 * MINUTE).await;
+        assert!(!sim.get(&name).unwrap().meta.is_held_by(&sim.driver));
+        sim.delete(&name);
         assert!(sim.until(|| sim.notes("v") == [MaybeMounted]).await < MOMENT);
     });
 }
 
 #[test]
-fn without_a_volume_the_note_lives_in_memory() {
-    scenario("", async |sim| {
-        sim.start("a");
-        sim.force_away_during_publish("v").await;
-        sim.edit(|volumes: &mut Table<Volume>| volumes.remove("v"));
-        let inline = sim.attach_inline("inline", "n");
-        sim.pass(SECOND).await;
-        sim.force_away(&inline);
-        sim.pass(MINUTE).await;
-        assert_eq!((sim.calls(Operation::Detach), sim.published()), (2, vec![]));
-    });
-}
-
-#[test]
-fn a_disk_whose_handle_is_not_known_is_reported_and_noted_once_it_is() {
+fn a_disk_whose_handle_is_not_known_is_reported() {
     scenario("", async |sim| {
         sim.add_node("n");
         sim.add_volume("v", Kind::default());
@@ -332,84 +244,6 @@ fn a_disk_whose_handle_is_not_known_is_reported_and_noted_once_it_is() {
         sim.force_away(&name);
         sim.pass(MINUTE).await;
         assert!(sim.events.borrow()[0].message.contains("missing PersistentVolume \"v\""));
-        sim.add_volume("v", Kind::default());
-        assert!(sim.until(|| sim.notes("v") == [MaybeMounted]).await < MOMENT);
-    });
-}
-
-#[test]
-fn a_disk_whose_handle_is_not_known_forbids_every_undo_on_its_node() {
-    for is_witnessed in [true, false] {
-        scenario("--leader-election", async |sim| {
-            sim.add_node("n");
-            sim.add_volume("v", Kind::default());
-            let name = sim.inherit("v", "n");
-            sim.edit(|volumes: &mut Table<Volume>| volumes.remove("v"));
-            let leader = sim.start("a");
-            sim.pass(SECOND).await;
-            sim.start("b");
-            sim.pass(SECOND).await;
-            sim.force_away(&name);
-            sim.pass(SECOND).await;
-            (!is_witnessed).then(|| leader.terminated.cancel());
-            sim.force_away_during_publish("vb").await;
-            sim.pass(MINUTE).await;
-            assert_eq!((sim.calls(Operation::Detach), sim.notes("vb")), (0, vec![MaybeMounted]));
-        });
-    }
-}
-
-#[test]
-fn an_undo_waits_until_the_notes_of_its_volume_are_cached() {
-    scenario("--leader-election", async |sim| {
-        let leader = sim.start("a");
-        sim.pass(SECOND).await;
-        let standby = sim.start("b");
-        sim.pass(SECOND).await;
-        [Attachments, Volumes]
-            .into_iter()
-            .for_each(|resource| sim.set_watch_fault(&standby, resource, WatchFault::Stalled));
-        sim.force_away(&sim.attached("v", "n").await);
-        sim.until(|| sim.notes("v") == [MaybeMounted]).await;
-        leader.terminated.cancel();
-        sim.set_watch_fault(&standby, Attachments, WatchFault::Compacted);
-        sim.force_away_during_publish("v").await;
-        sim.pass(MINUTE).await;
-        sim.set_watch_fault(&standby, Volumes, WatchFault::None);
-        sim.pass(10 * MINUTE).await;
-        assert_eq!((sim.calls(Operation::Detach), sim.notes("v")), (0, vec![MaybeMounted]));
-    });
-}
-
-#[test]
-fn an_undo_does_not_wait_for_a_volume_without_notes() {
-    scenario("", async |sim| {
-        let leader = sim.start("a");
-        sim.pass(SECOND).await;
-        sim.set_watch_fault(&leader, Volumes, WatchFault::Stalled);
-        sim.force_away_during_publish("v").await;
-        sim.pass(10 * SECOND).await;
-        assert_eq!((sim.calls(Operation::Detach), sim.published()), (1, vec![]));
-    });
-}
-
-#[test]
-fn a_successor_that_takes_a_note_off_an_uncached_volume_answers_for_the_disk() {
-    scenario("--leader-election", async |sim| {
-        let leader = sim.start("a");
-        sim.pass(SECOND).await;
-        let standby = sim.start("b");
-        sim.pass(SECOND).await;
-        sim.set_watch_fault(&standby, Volumes, WatchFault::Stalled);
-        sim.force_away_during_publish("v").await;
-        leader.killed.cancel();
-        sim.until(|| standby.leads()).await;
-        sim.fail_request("patch notes", Fault::LateReply(2 * SECOND));
-        let successor = sim.attach("v", "n");
-        sim.until(|| sim.notes("v").is_empty()).await;
-        sim.delete(&successor);
-        sim.pass(MINUTE).await;
-        assert_eq!((sim.calls(Operation::Attach), sim.is_gone(&successor), sim.published()), (1, true, vec![]));
     });
 }
 
@@ -417,9 +251,8 @@ fn a_successor_that_takes_a_note_off_an_uncached_volume_answers_for_the_disk() {
 fn notes_that_cannot_be_read_are_kept_and_forbid_an_undo() {
     scenario("", async |sim| {
         sim.start("a");
-        let newer = Some(Box::new(crate::model::OrphanNotes::parse(br#"{"version":2}"#)));
         sim.add_volume("v", Kind::default());
-        sim.edit(|volumes: &mut Table<Volume>| _ = volumes.update("v", |it| it.notes = newer));
+        sim.set_notes("v", OrphanNotes::parse(br#"{"version":2}"#));
         sim.force_away_during_publish("v").await;
         sim.pass(10 * MINUTE).await;
         assert_eq!((sim.calls(Operation::Detach), sim.count("patch notes"), sim.count("VolumeAbandoned")), (0, 0, 1));
@@ -427,18 +260,68 @@ fn notes_that_cannot_be_read_are_kept_and_forbid_an_undo() {
 }
 
 #[test]
-fn a_listing_reports_what_it_shows_twice_and_nothing_is_stored_or_called() {
+fn the_mark_of_an_overflow_goes_with_the_last_note() {
+    scenario("", async |sim| {
+        sim.start("a");
+        sim.add_volume("v", Kind::default());
+        let note =
+            Orphan { node: "n".into(), node_id: "n-0".into(), time: sim.now(), kind: MaybeMounted, handle: None };
+        sim.set_notes("v", Ok(OrphanNotes { orphans: vec![note], truncated: true }));
+        sim.attached("v", "n").await;
+        sim.until(|| sim.store.borrow().volumes.objects["v"].notes.is_none()).await;
+    });
+}
+
+#[test]
+fn what_two_listings_show_is_noted_on_one_volume_until_one_does_not() {
     scenario("--reconcile-sync=1m", async |sim| {
         sim.add_node("n");
-        sim.add_volume("v", Kind::default());
+        ["v", "vb"].into_iter().for_each(|volume| sim.add_volume(volume, Kind::default()));
         let listed = [("v", "n-0"), ("v", "elsewhere"), ("unknown", "n-0")];
         listed.iter().for_each(|(disk, node_id)| sim.put_on(disk, node_id));
         sim.start("a");
-        for reports in [0, 1, 1, 1] {
+        for notes in [0, 1, 1, 1] {
             sim.pass(MINUTE / 2).await;
-            assert_eq!(sim.count("VolumeAbandoned"), reports);
+            assert_eq!((sim.count("VolumeAbandoned"), sim.notes("v").len() as u32), (notes, notes));
             sim.pass(MINUTE / 2).await;
         }
-        assert_eq!((sim.writes(), sim.backend.borrow().calls.len()), (0, 0));
+        assert_eq!((sim.writes(), sim.backend.borrow().calls.len(), sim.notes("v")), (1, 0, vec![Listed]));
+        sim.lose(&("v".into(), "n-0".into()));
+        assert!(sim.until(|| sim.notes("v").is_empty()).await < MINUTE);
+    });
+}
+
+#[test]
+fn a_note_ends_when_two_listings_show_its_disk_on_no_node_but_not_when_they_leave_it_out() {
+    for (listing, notes) in [(Listing::Exact, 0), (Listing::OmitsDisks, 1)] {
+        scenario("--reconcile-sync=1m", async |sim| {
+            sim.backend.borrow_mut().traits.listing = listing;
+            sim.start("a");
+            sim.force_away(&sim.attached("v0", "n").await);
+            sim.pass(SECOND).await;
+            sim.lose(&("v0".into(), "n-0".into()));
+            sim.pass(MINUTE + SECOND).await;
+            assert_eq!(sim.notes("v0").len(), 1);
+            sim.pass(MINUTE).await;
+            assert_eq!(sim.notes("v0").len(), notes);
+        });
+    }
+}
+
+#[test]
+fn more_orphans_than_fit_are_reported_once_and_stop_no_write() {
+    scenario("--reconcile-sync=1m", async |sim| {
+        sim.add_volume("v", SHARED);
+        for node in (0..300).map(|at| format!("n{at}")) {
+            sim.add_node(&node);
+            sim.put_on("v", &format!("{node}-0"));
+        }
+        sim.start("a");
+        sim.pass(30 * MINUTE).await;
+        let is_truncated = sim.store.borrow().volumes.objects["v"].notes.clone().unwrap().unwrap().truncated;
+        assert_eq!((sim.count("VolumeAbandoned"), sim.writes(), is_truncated), (300, 1, true));
+        sim.create(sim.attachment("v", "n0"));
+        sim.published().iter().skip(1).for_each(|pair| sim.lose(pair));
+        sim.until(|| sim.store.borrow().volumes.objects["v"].notes.is_none()).await;
     });
 }

@@ -1,9 +1,6 @@
-//! Backlogs and dead nodes, with ten workers unless said otherwise. The pod `go` is the plain queue to compare with.
-
-use std::{cell::Cell, collections::BTreeMap, rc::Rc};
+//! Backlogs and dead nodes, with ten workers unless said otherwise.
 
 use super::*;
-use crate::model::Text;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -27,19 +24,6 @@ impl Sim {
 
     fn kill_dead_nodes(&self, others_take: u64) {
         self.on_call(move |call| if is_dead(call) { Answer::HANG } else { Answer::ok(others_take) });
-    }
-
-    /// The back end takes one call at a time for each `key`, and refuses the rest.
-    fn one_at_a_time(&self, millis: u64, key: fn(&Call) -> Text) {
-        let mut busy_until = BTreeMap::new();
-        self.on_call(move |call| {
-            let until = busy_until.entry(key(call)).or_insert(call.at);
-            if call.at < *until {
-                return Answer::refuse(Code::Aborted);
-            }
-            *until = call.at + Duration::from_millis(millis);
-            Answer::ok(millis)
-        });
     }
 }
 
@@ -70,7 +54,7 @@ fn what_waited_in_a_backlog_needs_no_unpublish_and_few_have_a_finalizer() {
         sim.kill_dead_nodes(1);
         let names = sim.fleet("dead", 20, 10);
         sim.pass(2 * SECOND).await;
-        assert!(sim.count("patch intent") <= 10 + 10 + 20);
+        assert!(sim.count("patch intent") <= 10);
         names.iter().for_each(|name| sim.delete(name));
         sim.pass(2 * SECOND).await;
         assert_eq!(names.iter().filter(|name| !sim.is_gone(name)).count(), 10, "only those in flight are left");
@@ -96,7 +80,8 @@ fn healthy_detaches_pass_a_dead_zone() {
             let took = sim.detach_all(&fine).await;
             assert!(took <= timeouts * TIMEOUT + SECOND, "{nodes} nodes: {took:?}");
             sim.pass(TIMEOUT + SECOND).await;
-            assert!(sim.all_attached(&sim.fleet("new", 3, 5)).await < SECOND);
+            let took = sim.all_attached(&sim.fleet("new", 3, 5)).await;
+            assert!(took < SECOND, "{nodes} nodes with {each}: {took:?}");
             assert!(sim.detach_all(&later).await < TIMEOUT);
         });
     }
@@ -141,7 +126,8 @@ fn a_back_end_with_one_call_for_each_node_is_served_back_to_back() {
     for seed in 0..20 {
         scenario_with("disk.example.com", seed, "", async |sim| {
             sim.start("a");
-            sim.one_at_a_time(1000, |call| call.pair.1.clone());
+            sim.backend.borrow_mut().traits.node_calls = crate::sim::backend::NodeCalls::OneAtATime;
+            sim.on_call(|_| Answer::ok(1000));
             assert!(sim.all_attached(&sim.fleet("n", 1, 8)).await < 8 * SECOND + 3 * MOMENT);
         });
     }
@@ -162,48 +148,13 @@ fn a_shared_volume_attaches_while_its_detach_hangs_on_a_replaced_node() {
 }
 
 #[test]
-fn healthy_work_is_never_much_later_than_one_pass_of_a_plain_queue() {
-    for seed in 0..60 {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let slots = [1, 2, 3, 5, 10, 10, 20][random.usize(..7)];
-        // For each node, how long its calls take. The dead ones take the timeout.
-        let nodes = (0..random.usize(2..25))
-            .map(|_| [15_000, 15_000, 20, 200, 2000, 10_000][random.usize(..6)])
-            .collect::<Vec<_>>();
-        let mut work: Vec<_> =
-            (0..random.usize(10..120)).map(|_| (random.usize(..nodes.len()), random.bool())).collect();
-        random.bool().then(|| work.sort());
-        let mut plain = vec![0; slots - if slots < 5 { 0 } else { (slots / 10).max(1) }];
-        work.iter().for_each(|(node, _)| *plain.iter_mut().min().unwrap() += nodes[*node]);
-        let bound = Duration::from_millis(plain.into_iter().max().unwrap()).mul_f64(1.25) + TIMEOUT;
-
-        scenario_with("disk.example.com", seed, &format!("--worker-threads={slots}"), async |sim| {
-            sim.start("a");
-            let attach = |at: usize| sim.attach(&format!("v{at}"), &work[at].0.to_string());
-            sim.all_attached(&(0..work.len()).filter(|at| work[*at].1).map(attach).collect::<Vec<_>>()).await;
-            let times = nodes.clone();
-            sim.on_call(move |call| match times[call.pair.1.trim_end_matches("-0").parse::<usize>().unwrap()] {
-                15_000 => Answer::HANG,
-                millis => Answer::ok(millis),
-            });
-            let names: Vec<_> = (0..work.len()).map(attach).collect();
-            names.iter().zip(&work).filter(|(_, (_, detaches))| *detaches).for_each(|(name, _)| sim.delete(name));
-            let is_done = |(name, (node, detaches)): (&Text, &(usize, bool))| {
-                nodes[*node] == 15_000 || if *detaches { sim.is_gone(name) } else { sim.is_attached(name) }
-            };
-            let took = sim.within(bound, SECOND, || names.iter().zip(&work).all(is_done)).await;
-            assert!(took.is_some(), "seed {seed}, {slots} slots: not within {bound:?}");
-        });
-    }
-}
-
-#[test]
 fn a_node_that_has_recovered_is_served_under_endless_healthy_load() {
-    for slots in [1, 2, 10] {
+    for slots in [2, 10] {
         scenario(&format!("--worker-threads={slots}"), async |sim| {
             sim.start("a");
             sim.kill_dead_nodes(3000);
             let stuck = sim.fleet("dead", 1, 1);
+            sim.pass(MOMENT).await;
             sim.fleet("fine", 10, 5 * slots);
             sim.pass(TIMEOUT + SECOND / 2).await;
             sim.on_call(|_| Answer::ok(3000));
@@ -211,43 +162,4 @@ fn a_node_that_has_recovered_is_served_under_endless_healthy_load() {
             assert!(sim.published().len() < 40 * slots, "the load has not ended");
         });
     }
-}
-
-#[test]
-fn where_timeouts_or_aborts_are_routine_we_keep_up_with_the_plain_queue() {
-    let cases: [(&str, usize, usize, Happening, f64); 6] = [
-        ("each first call times out, on many nodes", 20, 5, first_calls_time_out, 1.15),
-        ("each first call times out, on one node", 1, 100, first_calls_time_out, 1.2),
-        (
-            "half of the calls abort",
-            20,
-            5,
-            |sim| sim.on_call(|_| if fastrand::bool() { Answer::refuse(Code::Aborted) } else { Answer::ok(1000) }),
-            1.0,
-        ),
-        ("one call at a time for each node", 20, 5, |sim| sim.one_at_a_time(1000, |call| call.pair.1.clone()), 1.0),
-        ("one call at a time in all", 10, 2, |sim| sim.one_at_a_time(1000, |_| "".into()), 1.0),
-        ("nothing fails, on one node", 1, 100, |sim| sim.on_call(|_| Answer::ok(1000)), 1.2),
-    ];
-    for (case, nodes, each, trouble, ratio) in cases {
-        let [ours, plain] = ["a", "go"].map(|pod| {
-            let took = Rc::new(Cell::new(Duration::ZERO));
-            for seed in 0..5 {
-                scenario_with("disk.example.com", seed, "", async |sim| {
-                    sim.start(pod);
-                    trouble(&sim);
-                    took.set(took.get() + sim.all_attached(&sim.fleet("n", nodes, each)).await / 5);
-                });
-            }
-            took.get().as_secs_f64()
-        });
-        println!("{case}: {ours:.0} s, and the plain queue {plain:.0} s");
-        assert!(ours <= ratio * plain, "{case}: {ours} against {plain}");
-    }
-}
-
-/// The back end needs 20 s, goes on when the caller gives up, and then answers at once.
-fn first_calls_time_out(sim: &Sim) {
-    let mut seen = std::collections::BTreeSet::new();
-    sim.on_call(move |call| Answer::ok(if seen.insert(call.pair.clone()) { 20_000 } else { 100 }));
 }

@@ -4,20 +4,7 @@ use super::*;
 use crate::model::Attachment;
 
 #[test]
-fn a_secret_is_read_again_after_a_long_wait_for_a_slot() {
-    scenario("--worker-threads=1", async |sim| {
-        sim.start("a");
-        sim.answer(Operation::Attach, Answer::ok(5000));
-        sim.add_volume("v", WITH_SECRET);
-        sim.attach("slow", "n");
-        sim.pass(SECOND).await;
-        sim.attached("v", "n").await;
-        assert_eq!(sim.count("get secret"), 2);
-    });
-}
-
-#[test]
-fn a_deletion_before_the_first_publish_needs_neither_a_slot_nor_the_secret() {
+fn a_deletion_before_the_first_publish_needs_neither_a_worker_nor_the_secret() {
     scenario("--worker-threads=1", async |sim| {
         sim.start("a");
         sim.answer(Operation::Attach, Answer::HANG);
@@ -26,45 +13,10 @@ fn a_deletion_before_the_first_publish_needs_neither_a_slot_nor_the_secret() {
         sim.pass(SECOND).await;
         let name = sim.attach("v", "n");
         sim.pass(SECOND).await;
-        assert_eq!(sim.count("patch intent"), 2);
+        assert_eq!(sim.count("patch intent"), 1);
         sim.store.borrow_mut().secret_exists = false;
         sim.delete(&name);
         assert!(sim.until(|| sim.is_gone(&name)).await < MOMENT);
-    });
-}
-
-#[test]
-fn an_attachment_that_is_left_a_disk_unpublishes_it_although_it_never_published() {
-    scenario("--worker-threads=1", async |sim| {
-        sim.start("a");
-        let first = sim.attached("v", "n").await;
-        sim.answer(Operation::Attach, Answer::HANG);
-        sim.attach("slow", "m");
-        sim.pass(SECOND).await;
-        let twin = sim.attach("vb", "n");
-        for name in [first, twin] {
-            sim.pass(SECOND).await;
-            sim.delete(&name);
-        }
-        sim.until(|| sim.published().is_empty()).await;
-    });
-}
-
-#[test]
-fn a_detach_does_not_leave_the_disk_to_an_intent_that_is_being_withdrawn() {
-    scenario(NO_RETRY, async |sim| {
-        sim.start("a");
-        let first = sim.attached("v", "n").await;
-        sim.on_request(|what| match what {
-            "patch volume's finalizer" => Fault::Refused(403),
-            "patch intent away" => Fault::LateRequest(MINUTE),
-            _ => Fault::None,
-        });
-        sim.attach("vb", "n");
-        sim.pass(SECOND).await;
-        sim.delete(&first);
-        sim.pass(2 * MINUTE).await;
-        assert_eq!(sim.published(), []);
     });
 }
 
@@ -80,39 +32,6 @@ fn a_detach_spares_an_attachment_whose_disk_only_its_name_tells() {
         sim.delete(&twin);
         sim.until(|| sim.is_gone(&twin)).await;
         assert_eq!(sim.published().len(), 1);
-    });
-}
-
-#[test]
-fn a_detach_spares_an_attachment_whose_disk_only_an_uncached_volume_tells() {
-    for (other_volume, detaches) in [("vb", 0), ("wb", 1)] {
-        scenario("", async |sim| {
-            let leader = sim.start("a");
-            let first = sim.attached("v", "n").await;
-            sim.set_watch_fault(&leader, Volumes, WatchFault::Stalled);
-            sim.add_volume(other_volume, Kind::default());
-            sim.inherit(other_volume, "n");
-            sim.pass(SECOND).await;
-            sim.delete(&first);
-            sim.pass(MOMENT).await;
-            assert_eq!(sim.is_gone(&first), detaches == 1);
-            sim.set_watch_fault(&leader, Volumes, WatchFault::None);
-            sim.until(|| sim.is_gone(&first)).await;
-            assert_eq!((sim.calls(Operation::Detach), sim.published().len()), (detaches, 1));
-        });
-    }
-}
-
-#[test]
-fn a_write_that_hangs_holds_up_its_node_for_a_second_at_most() {
-    scenario("--worker-threads=1", async |sim| {
-        sim.start("a");
-        sim.fail_request("patch intent", Fault::LateRequest(MINUTE));
-        sim.attach("hung", "n");
-        sim.pass(MOMENT).await;
-        sim.heal();
-        let name = sim.attach("v", "n");
-        assert!(sim.until(|| sim.is_attached(&name)).await < SECOND + MOMENT);
     });
 }
 
@@ -187,94 +106,64 @@ fn a_gce_disk_is_one_disk_under_every_zone_label() {
 }
 
 #[test]
-fn with_one_writer_the_oldest_goes_and_the_next_follows_at_once() {
-    for have_intents in [false, true] {
-        scenario(&format!("--prevent-multi-attach {NO_RETRY}"), async |sim| {
-            let mut names = Vec::new();
-            for node in ["n", "m", "k"] {
-                names.push(sim.attach("v", node));
-                let intent = crate::model::Change::PublishIntent { node_id: format!("{node}-0").into(), record: None };
-                let meta = sim.store.borrow().attachments.objects[names.last().unwrap()].meta.clone();
-                have_intents
-                    .then(|| sim.write(Actor::User, |store| store.patch_attachment(&sim.driver, &meta, &intent)));
-                sim.pass(SECOND).await;
-            }
+fn a_finalizer_means_an_unpublish_whoever_wrote_it() {
+    let withdrawn = crate::model::Record { handle: "v".into(), published_as: None, secret: None, node_ids: [].into() };
+    for record in [None, Some(withdrawn)] {
+        scenario("--worker-threads=1", async |sim| {
             sim.start("a");
-            for (at, name) in names.iter().enumerate() {
-                sim.pass(MOMENT).await;
-                assert!(sim.is_attached(name) && sim.published().len() == 1, "{have_intents} {at}");
-                assert!(names[at + 1..].iter().all(|next| sim.error(next).unwrap().contains("published to node")));
-                sim.delete(name);
-            }
+            sim.answer(Operation::Attach, Answer::ok(5000));
+            sim.attach("slow", "n");
+            sim.pass(SECOND).await;
+            let name = sim.attach("v", "n");
+            sim.pass(SECOND).await;
+            let intent = crate::model::Change::PublishIntent { node_id: "n-0".into(), record };
+            sim.update(&name, |it| *it = crate::model::fixtures::changed(it, &sim.driver, &intent));
+            sim.put_on("v", "n-0");
+            sim.delete(&name);
+            sim.until(|| sim.is_gone(&name)).await;
+            assert_eq!(sim.published().len(), 1);
         });
     }
 }
 
 #[test]
-fn one_writer_waits_for_an_orphan_that_may_be_mounted_until_its_note_is_removed() {
-    scenario(&format!("--prevent-multi-attach {NO_RETRY}"), async |sim| {
+fn an_attachment_that_is_left_a_disk_unpublishes_it_although_its_own_publish_failed() {
+    scenario(NO_RETRY, async |sim| {
         sim.start("a");
-        sim.force_away(&sim.attached("v", "n").await);
-        let next = sim.attach("v", "m");
-        sim.pass(MINUTE).await;
-        assert!(sim.error(&next).unwrap().contains("node \"n\""));
-        sim.edit(|all: &mut Table<Volume>| _ = all.update("v", |it| it.notes = None));
-        assert!(sim.until(|| sim.is_attached(&next)).await < MOMENT);
+        let first = sim.attached("v", "n").await;
+        sim.answer(Operation::Attach, Answer::refuse(Code::Internal));
+        let twin = sim.attach("vb", "n");
+        for (name, published) in [(first, 1), (twin, 0)] {
+            sim.pass(SECOND).await;
+            sim.delete(&name);
+            sim.until(|| sim.is_gone(&name)).await;
+            assert_eq!(sim.published().len(), published);
+        }
     });
 }
 
 #[test]
-fn a_second_writer_waits_for_an_attachment_whose_disk_only_an_uncached_volume_tells() {
-    for (other_volume, is_blocked) in [("v", true), ("vb", true), ("w", false), ("wb", false)] {
-        scenario("--prevent-multi-attach", async |sim| {
-            let leader = sim.start("a");
-            sim.add_node("n");
-            sim.pass(SECOND).await;
-            sim.set_watch_fault(&leader, Volumes, WatchFault::Stalled);
-            sim.add_volume(other_volume, Kind::default());
-            let first = sim.inherit(other_volume, "n");
-            let second = sim.attach("v", "m");
-            sim.pass(SECOND).await;
-            assert_eq!(sim.is_attached(&second), !is_blocked, "{other_volume}");
-            sim.answer(Operation::Detach, Answer::ok(10_000));
-            sim.delete(&first);
-            sim.until(|| sim.is_attached(&second)).await;
-            assert_eq!(sim.is_gone(&first), is_blocked, "{other_volume}");
-        });
-    }
-}
-
-#[test]
-fn a_second_writer_waits_for_an_orphan_that_is_noted_on_an_uncached_volume() {
-    scenario("--prevent-multi-attach --leader-election", async |sim| {
-        let leader = sim.start("a");
+fn a_volume_whose_release_is_in_flight_is_not_attached() {
+    scenario("", async |sim| {
+        sim.start("a");
+        sim.delete(&sim.attached("v", "n").await);
+        sim.fail_request("patch volume's finalizer away", Fault::LateRequest(2 * SECOND));
+        sim.edit(|all: &mut Table<Volume>| _ = all.update("v", |it| it.migrated_to = Some("".into())));
         sim.pass(SECOND).await;
-        let standby = sim.start("b");
-        sim.pass(SECOND).await;
-        sim.set_watch_fault(&standby, Volumes, WatchFault::Stalled);
-        sim.force_away(&sim.attached("v", "n").await);
-        sim.pass(SECOND).await;
-        leader.terminated.cancel();
-        let next = sim.attach("v", "m");
+        sim.attached("v", "n").await;
         sim.pass(MINUTE).await;
-        assert!(sim.error(&next).unwrap().contains("node \"n\"") && sim.published().len() == 1);
+        assert!(sim.store.borrow().volumes.objects["v"].meta.is_held_by(&sim.driver));
     });
 }
 
 #[test]
-fn a_second_writer_follows_the_detach_of_an_uncached_volume_at_once_and_not_its_forced_deletion() {
-    for is_forced in [false, true] {
-        scenario(&format!("--prevent-multi-attach {NO_RETRY}"), async |sim| {
-            let leader = sim.start("a");
-            sim.add_node("n");
-            sim.pass(SECOND).await;
-            sim.set_watch_fault(&leader, Volumes, WatchFault::Stalled);
-            sim.add_volume("v", Kind::default());
-            let (first, second) = (sim.inherit("v", "n"), sim.attach("v", "m"));
-            sim.pass(SECOND).await;
-            (if is_forced { Sim::force_away } else { Sim::delete })(&sim, &first);
-            let wait = sim.within(10 * MINUTE, MOMENT, || sim.is_attached(&second)).await;
-            assert_eq!(wait, (!is_forced).then_some(MOMENT));
-        });
-    }
+fn a_refused_record_stops_no_attach() {
+    scenario(NO_RETRY, async |sim| {
+        sim.start("a");
+        let mut fault = Some(Fault::Refused(422));
+        sim.on_request(move |what| fault.take_if(|_| what == "patch intent").unwrap_or(Fault::None));
+        let name = sim.attach("v", "n");
+        assert!(sim.until(|| sim.is_attached(&name)).await < MOMENT);
+        assert!(sim.get(&name).is_some_and(|it| it.record.is_none() && it.meta.is_held_by(&sim.driver)));
+    });
 }

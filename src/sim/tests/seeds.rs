@@ -31,53 +31,65 @@ const RARE_STATES: [&str; 15] = [
     "VolumeDrifted",
 ];
 
+/// Runs `run` on all cores for the range of seeds in the environment's `variable`, until it returns `None`.
+pub fn for_each_seed<T: Send>(variable: &str, default: &str, run: impl Fn(u64) -> Option<T> + Sync) -> Vec<(u64, T)> {
+    let range = std::env::var(variable).unwrap_or(default.into());
+    let (first, end) = range.split_once("..").unwrap();
+    let (next, end) = (AtomicU64::new(first.parse().unwrap()), end.parse().unwrap());
+    let run_seeds = || -> Vec<_> {
+        let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|seed| *seed < end);
+        seeds.map_while(|seed| Some((seed, run(seed)?))).collect()
+    };
+    let mut results: Vec<_> = std::thread::scope(|scope| {
+        let cores = std::thread::available_parallelism().unwrap().get();
+        let threads: Vec<_> = (0..cores).map(|_| scope.spawn(run_seeds)).collect();
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    });
+    results.sort_by_key(|(seed, _)| *seed);
+    results
+}
+
 #[test]
 fn no_history_breaks_a_guarantee() {
-    let range = std::env::var("SIM_SEEDS").unwrap_or("0..2000".into());
-    let (first, end) =
-        range.split_once("..").map(|(first, end)| (first.parse().unwrap(), end.parse().unwrap())).unwrap();
-    let (next, reached, failed) = (AtomicU64::new(first), Mutex::new(BTreeMap::new()), Mutex::new(Vec::new()));
     let most_failures = std::env::var("SIM_FAILURES").map_or(5, |most| most.parse().unwrap());
-    let run_seeds = || {
-        let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        for seed in seeds.take_while(|seed| *seed < end && failed.lock().unwrap().len() < most_failures) {
-            let counts = catch_unwind(|| {
-                let world = storm::run(seed, false);
-                world.violation.borrow().is_none().then(|| world.counts.take())
-            });
-            match counts.ok().flatten() {
-                Some(counts) => counts.into_keys().for_each(|it| *reached.lock().unwrap().entry(it).or_insert(0) += 1),
-                None => failed.lock().unwrap().push(seed),
-            }
+    let (reached, failed) = (Mutex::new(BTreeMap::new()), Mutex::new(Vec::new()));
+    let histories = for_each_seed("SIM_SEEDS", "0..2000", |seed| {
+        let counts = catch_unwind(|| {
+            let world = storm::run(seed, false);
+            world.violation.borrow().is_none().then(|| world.counts.take())
+        });
+        match counts.ok().flatten() {
+            Some(counts) => counts.into_keys().for_each(|it| *reached.lock().unwrap().entry(it).or_insert(0) += 1),
+            None => failed.lock().unwrap().push(seed),
         }
-    };
-    std::thread::scope(|scope| {
-        (0..std::thread::available_parallelism().unwrap().get()).for_each(|_| _ = scope.spawn(run_seeds))
+        (failed.lock().unwrap().len() < most_failures).then_some(())
     });
 
-    let (reached, mut failed) = (reached.into_inner().unwrap(), failed.into_inner().unwrap());
-    failed.sort();
+    let (reached, failed) = (reached.into_inner().unwrap(), failed.into_inner().unwrap());
     for seed in &failed {
         println!("\nReplay with: SIM_SEEDS={seed}..{} cargo test --lib no_history", seed + 1);
-        println!("Seed {seed} breaks: {}", report(&storm::run(*seed, true)).unwrap_or_default());
+        let report = catch_unwind(|| report(&storm::run(*seed, true)).unwrap_or_default());
+        println!("Seed {seed} breaks: {}", report.unwrap_or("an assertion ".into()));
     }
     assert!(failed.is_empty(), "these seeds break a guarantee: {failed:?}");
-    println!("Of {} histories, so many reached each state: {reached:#?}", end - first);
-    if end - first > 1 {
-        assert_eq!(too_rare(&reached, end - first), [""; 0], "too few histories reach these; run 2,000 or more");
+    println!("Of {} histories, so many reached each state: {reached:#?}", histories.len());
+    // One history is a replay.
+    if histories.len() != 1 {
+        let too_rare = too_rare(&reached, histories.len() as u64);
+        assert!(too_rare.is_empty(), "too few histories reach {too_rare:?}; run 2,000 or more");
     }
 }
 
 /// Each state must be reached by one history in 400, and by one at least.
 fn too_rare(reached: &BTreeMap<&str, u64>, histories: u64) -> Vec<&'static str> {
-    let is_too_rare = |state: &&str| reached.get(state).copied().unwrap_or(0) < histories.div_ceil(400);
+    let is_too_rare = |state: &&str| reached.get(state).copied().unwrap_or(0) < histories.div_ceil(400).max(1);
     RARE_STATES.into_iter().filter(is_too_rare).collect()
 }
 
 #[test]
 fn a_state_that_is_never_reached_fails_a_run_of_any_size() {
     let all_but_one: BTreeMap<_, _> = RARE_STATES[1..].iter().map(|state| (*state, 5)).collect();
-    for histories in [2, 399, 2000] {
+    for histories in [0, 2, 399, 2000] {
         assert_eq!(too_rare(&all_but_one, histories), RARE_STATES[..1]);
     }
 }

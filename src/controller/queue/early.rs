@@ -1,0 +1,119 @@
+//! Which keys get a try before their backoff ends, because another key's call has succeeded.
+//!
+//! - A success wakes one key: of its disk, or else of its node. The driver may take one call at a time there.
+//! - A retry's success also wakes two on other nodes, so that the end of an outage spreads.
+//! - Early tries are rationed, or a busy node would hammer a hopeless volume. But a detach may always wake an attach,
+//!   since it may have made room.
+
+use std::collections::BTreeMap;
+
+use super::{CallEnd, Job, Try};
+use crate::model::{DiskKey, Operation, Text};
+
+const MAX_FAILURES: u8 = 3;
+const OTHER_NODES: usize = 2;
+
+/// A key may fail one early try between two timed ones, and [`MAX_FAILURES`] in all.
+#[derive(Clone, Copy, Default)]
+pub struct Ration {
+    failures: u8,
+    is_spent: bool,
+}
+
+impl Ration {
+    pub fn spend(&mut self) {
+        (self.failures, self.is_spent) = (self.failures.saturating_add(1), true);
+    }
+
+    pub fn renew(&mut self) {
+        self.is_spent = self.failures >= MAX_FAILURES;
+    }
+}
+
+/// A success that a key hopes for.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Hope {
+    OnDisk(DiskKey),
+    OnNode(Text),
+    DetachOfDisk(DiskKey),
+    DetachOnNode(Text),
+    /// Of a retry on any node but this.
+    Elsewhere(Text),
+}
+
+/// The keys whose last call failed, and that may get an early try.
+pub struct EarlyTries<K> {
+    /// For each hope, in the order in which they failed.
+    by_hope: BTreeMap<(Hope, u64), K>,
+    by_key: BTreeMap<K, (Vec<Hope>, u64)>,
+    offers: u64,
+}
+
+impl<K> Default for EarlyTries<K> {
+    fn default() -> Self {
+        Self { by_hope: BTreeMap::new(), by_key: BTreeMap::new(), offers: 0 }
+    }
+}
+
+impl<K: Ord + Clone> EarlyTries<K> {
+    pub fn offer(&mut self, key: &K, job: &Job, disk: Option<DiskKey>, end: CallEnd, ration: Ration) {
+        let mut hopes = Vec::new();
+        if !ration.is_spent {
+            hopes.push(Hope::Elsewhere(job.node.clone()));
+        }
+        // A call that hung while its neighbours succeeded would only hang again.
+        if end != CallEnd::TimedOut && !ration.is_spent {
+            hopes.push(Hope::OnNode(job.node.clone()));
+            hopes.extend(disk.map(Hope::OnDisk));
+        }
+        if end != CallEnd::TimedOut && job.operation == Operation::Attach {
+            hopes.push(Hope::DetachOnNode(job.node.clone()));
+            hopes.extend(disk.map(Hope::DetachOfDisk));
+        }
+        self.offers += 1;
+        self.by_hope.extend(hopes.iter().map(|hope| ((hope.clone(), self.offers), key.clone())));
+        self.by_key.insert(key.clone(), (hopes, self.offers));
+    }
+
+    pub fn withdraw(&mut self, key: &K) {
+        let Some((hopes, number)) = self.by_key.remove(key) else { return };
+        for hope in hopes {
+            self.by_hope.remove(&(hope, number));
+        }
+    }
+
+    /// Takes out the keys to wake.
+    pub fn after_success(&mut self, job: &Job, disk: Option<DiskKey>, kind: Try) -> Vec<K> {
+        let is_detach = job.operation == Operation::Detach;
+        let hopes = [
+            disk.filter(|_| is_detach).map(Hope::DetachOfDisk),
+            disk.map(Hope::OnDisk),
+            is_detach.then(|| Hope::DetachOnNode(job.node.clone())),
+            Some(Hope::OnNode(job.node.clone())),
+        ];
+        let mut woken = Vec::from_iter(hopes.into_iter().flatten().find_map(|hope| self.first(hope)));
+        woken.iter().for_each(|key| self.withdraw(key));
+
+        let mut node = job.node.clone();
+        for _ in 0..if kind == Try::First { 0 } else { OTHER_NODES } {
+            let Some((next, key)) = self.first_after(&node).filter(|(next, _)| *next != job.node) else { break };
+            self.withdraw(&key);
+            woken.push(key);
+            node = next;
+        }
+        woken
+    }
+
+    fn first(&self, hope: Hope) -> Option<K> {
+        self.by_hope.range((hope.clone(), 0)..=(hope, u64::MAX)).next().map(|(_, key)| key.clone())
+    }
+
+    /// The first key of the next node, round the alphabet.
+    fn first_after(&self, node: &Text) -> Option<(Text, K)> {
+        let starts = [(Hope::Elsewhere(node.clone()), u64::MAX), (Hope::Elsewhere(Text::default()), 0)];
+        match starts.into_iter().find_map(|start| self.by_hope.range(start..).next())? {
+            ((Hope::Elsewhere(node), _), key) => Some((node.clone(), key.clone())),
+            _ => None,
+        }
+    }
+}
