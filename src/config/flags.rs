@@ -120,7 +120,7 @@ pub struct Election {
     /// How long a Lease lasts without renewal
     #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "15s")]
     pub leader_election_lease_duration: SignedDuration,
-    /// How long the leader works on without a renewal
+    /// How long the leader starts calls without a renewal
     #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "10s")]
     pub leader_election_renew_deadline: SignedDuration,
     /// The time between attempts to take or renew the Lease

@@ -35,6 +35,7 @@ impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
         let secrets = self.read_secret(&plan.target).await?;
         self.protect_volume(&plan).await?;
         self.protect_attachment(attachment, &plan).await?;
+        self.term.unpaused().await;
         self.check_still_wanted(attachment, &plan)?; // Nothing is awaited between this and the call.
         let context = self.publish(attachment, &plan, secrets).await?;
         self.mark_attached(attachment, context).await

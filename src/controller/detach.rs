@@ -32,6 +32,7 @@ impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
             let secrets = self.read_secret(&plan.target).await?;
             // The cache may be old. By now the name may be a successor's, which has the disk on this very node.
             self.check_unchanged(attachment).await?;
+            self.term.unpaused().await;
             self.check_may_call()?; // Nothing is awaited between this and the call.
             if self.is_claimed(&plan.target, node_id) {
                 debug!(node_id = &**node_id, "Another attachment has the disk there, and its detach will unpublish it");

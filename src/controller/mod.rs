@@ -116,7 +116,7 @@ impl<'a, A: ApiServer + 'static> Controller<'a, A> {
             biased;
             () = term.ended() => {}
             () = stop.then(|()| self.drain()) => {}
-            () = self.work(csi) => {}
+            () = self.work(csi, term) => {}
         }
 
         let state = &mut *self.state.borrow_mut();
@@ -130,10 +130,10 @@ impl<'a, A: ApiServer + 'static> Controller<'a, A> {
     }
 
     /// Runs the workers of the attachment queue, and the periodic jobs.
-    async fn work(&self, csi: &impl Connection) {
+    async fn work(&self, csi: &impl Connection, term: &Term) {
         let (Context { config, api, .. }, Self { driver, state, .. }) = (self.context, self);
         let (withheld, withheld_errors) = mpsc::unbounded();
-        let worker = Worker { state, api: &**api, csi, driver, config, withheld };
+        let worker = Worker { state, api: &**api, csi, term, driver, config, withheld };
         let queue = state.borrow().attachment_queue.clone();
         run_all([
             queue.run(async |key, job, kind| worker.sync(key, job, kind).await).boxed_local(),

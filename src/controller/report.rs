@@ -37,6 +37,10 @@ impl Reporter {
     }
 
     pub fn drifted(&self, attachment: &Attachment) {
+        // It was marked attached by a version of the driver that did not publish, so nothing was lost.
+        if attachment.node_id.is_none() {
+            return span(attachment).in_scope(|| info!("Publishing a volume that was attached without a call"));
+        }
         let text = "The driver no longer lists the volume on its node; publishing it again";
         span(attachment).in_scope(|| warn!("{text}"));
         self.event(attachment, "VolumeDrifted", text);

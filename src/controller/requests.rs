@@ -87,7 +87,7 @@ impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
     }
 
     pub fn check_may_call(&self) -> Result<(), Setback> {
-        if self.state.borrow().readiness.may_call() { Ok(()) } else { Err(Setback::Soon) }
+        if self.state.borrow().readiness.may_call() && !self.term.is_paused() { Ok(()) } else { Err(Setback::Soon) }
     }
 
     pub fn call_ended(&self, attachment: &Attachment, error: Option<&CallError>) {

@@ -2,7 +2,10 @@
 
 use std::{cell::RefCell, convert::Infallible, time::Duration};
 
-use futures::{StreamExt, future::join3};
+use futures::{
+    StreamExt,
+    future::{join, join3},
+};
 use kube::runtime::watcher::Event;
 use tokio::{
     sync::{Notify, watch},
@@ -79,11 +82,13 @@ impl Watches {
 
     pub async fn run(&self, api: &impl ApiServer, driver: &Driver, state: &RefCell<State>) {
         let attachments = self.reflect(api, state, Resource::Attachments, |first| api.watch_attachments(first));
-        if !driver.can.publish {
-            self.sight.borrow_mut()[1..].fill(Sight { is_listed: true, ..Sight::default() });
-            return attachments.await;
-        }
         let volumes = self.reflect(api, state, Resource::Volumes, |first| api.watch_volumes(first));
+        if !driver.can.publish {
+            // No attach waits for the volumes. They are watched to release those that an earlier version published.
+            self.sight.borrow_mut()[1..].fill(Sight { is_listed: true, ..Sight::default() });
+            join(attachments, volumes).await;
+            return;
+        }
         let nodes = self.reflect(api, state, Resource::Nodes, |first| api.watch_nodes(driver, first));
         join3(attachments, volumes, nodes).await;
     }

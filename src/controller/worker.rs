@@ -17,6 +17,7 @@ use super::{
 use crate::{
     config::Config,
     csi::Connection,
+    election::Term,
     k8s::{ApiError, ApiServer, Freshness},
     model::{Attachment, Change, Code, Driver, Failure, Operation},
     reconcile::{Refusal, message},
@@ -31,6 +32,7 @@ pub struct Worker<'a, A, C> {
     pub state: &'a RefCell<State>,
     pub api: &'a A,
     pub csi: &'a C,
+    pub term: &'a Term,
     pub driver: &'a Driver,
     pub config: &'a Config,
     /// The keys whose error is kept out of the status, and until when.

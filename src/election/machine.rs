@@ -1,6 +1,6 @@
 //! The election's decisions, with no clock and no I/O.
 //!
-//! Safety rests on three rules. Every write is conditional on the version read. A leader counts its renew deadline
+//! Safety rests on three rules. Every write is conditional on the version read. A leader counts its deadlines
 //! from before it sent the write. Everyone else counts the Lease's duration from after they first read that write,
 //! unless they can prove that its writer has ended.
 
@@ -17,7 +17,11 @@ use tracing::info;
 use super::{
     lease::{self, Writer},
     settings::Settings,
+    term::Deadlines,
 };
+
+/// How long before the Lease runs out the term ends.
+const EXPIRY_MARGIN: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Priority {
@@ -56,6 +60,14 @@ struct ObservedLease {
     free_at: Instant,
 }
 
+/// A write that names us as the holder.
+#[derive(Clone, Copy)]
+struct Renewal {
+    sent: Instant,
+    /// What it grants if it succeeds.
+    deadlines: Deadlines,
+}
+
 pub(super) struct Machine {
     settings: Settings,
     /// Tells this process from others with the same identity.
@@ -70,10 +82,12 @@ pub(super) struct Machine {
     in_doubt: bool,
     write_unanswered: bool,
     last_write_failed: bool,
-    /// When the latest write that names us as the holder was sent; `None` if we have withdrawn since.
-    sent: Option<Instant>,
-    /// When the latest such write that is known to have succeeded was sent; `None` unless we lead.
-    renewed: Option<Instant>,
+    /// The latest renewal; `None` if we have withdrawn since.
+    sent: Option<Renewal>,
+    /// The latest one that is known to have succeeded; `None` unless we lead.
+    renewed: Option<Renewal>,
+    /// The whole second in the latest renewal's timestamp, and when the first one with that second was sent.
+    stamped: Option<(i64, Instant)>,
 }
 
 impl Machine {
@@ -91,6 +105,7 @@ impl Machine {
             last_write_failed: false,
             sent: None,
             renewed: None,
+            stamped: None,
         }
     }
 
@@ -101,9 +116,9 @@ impl Machine {
         }
     }
 
-    /// The end of our right to lead, unless it is renewed.
-    pub(super) fn leads_until(&self) -> Option<Instant> {
-        self.renewed.map(|renewed| renewed + self.settings.renew_deadline)
+    /// `None` unless we lead.
+    pub(super) fn deadlines(&self) -> Option<Deadlines> {
+        self.renewed.map(|renewed| renewed.deadlines)
     }
 
     /// Whether the Lease names this process, or a write whose outcome is unknown may have made it so.
@@ -113,18 +128,19 @@ impl Machine {
 
     /// The next step. `wall` only fills the Lease's timestamps, which nobody compares with a clock.
     pub(super) fn next(&mut self, now: Instant, wall: Timestamp) -> Step {
-        if self.leads_until().is_some_and(|until| until <= now) {
+        if self.deadlines().is_some_and(|deadlines| deadlines.end <= now) {
             self.renewed = None;
         }
         let write_at = self.write_at(now);
         if write_at.is_some_and(|at| at <= now) {
-            self.sent = (self.intent != Intent::Release).then_some(now);
+            self.sent = (self.intent != Intent::Release).then(|| self.renewal(now, wall));
             self.write_unanswered = true;
             Step::Write(Box::new(self.draft(wall)))
         } else if self.read_at <= now {
             Step::Read
         } else {
-            Step::Wait([write_at, self.leads_until()].into_iter().flatten().fold(self.read_at, Instant::min))
+            let end = self.deadlines().map(|deadlines| deadlines.end);
+            Step::Wait([write_at, end].into_iter().flatten().fold(self.read_at, Instant::min))
         }
     }
 
@@ -170,7 +186,9 @@ impl Machine {
         match (self.intent, self.renewed) {
             (Intent::Observe, _) => None,
             (Intent::Release, _) => self.is_ours().then_some(now),
-            (Intent::Compete(_), Some(at)) if self.is_ours() => Some(at + retry_period.min(renew_deadline / 2)),
+            (Intent::Compete(_), Some(last)) if self.is_ours() => {
+                Some(last.sent + retry_period.min(renew_deadline / 2))
+            }
             // The Lease was deleted under us. Put it back before a replica that never saw it takes it for new.
             (Intent::Compete(_), Some(_)) => Some(now),
             (Intent::Compete(Priority::Normal), None) => Some(if self.is_ours() { now } else { free_at }),
@@ -178,6 +196,15 @@ impl Machine {
             (Intent::Compete(Priority::Last), None) if self.is_ours() && self.sent.is_some() => Some(now),
             (Intent::Compete(Priority::Last), None) => Some(free_at + 2 * retry_period),
         }
+    }
+
+    fn renewal(&mut self, now: Instant, wall: Timestamp) -> Renewal {
+        // client-go overlooks a renewal in the same second as the one before, and so counts from the first of them.
+        self.stamped.take_if(|(second, _)| *second != wall.as_second());
+        let (_, counted_from) = *self.stamped.get_or_insert((wall.as_second(), now));
+        let expiry = counted_from + Duration::from_secs(self.settings.advertised_seconds().unsigned_abs().into());
+        let pause = now + self.settings.renew_deadline;
+        Renewal { sent: now, deadlines: Deadlines { pause, end: (expiry - EXPIRY_MARGIN).max(pause) } }
     }
 
     fn draft(&self, wall: Timestamp) -> Lease {

@@ -11,12 +11,14 @@ mod term;
 #[cfg(test)]
 mod tests;
 
-use std::{cell::RefCell, collections::BTreeMap, convert::Infallible, pin::pin, rc::Rc, time::Duration};
+use std::{
+    cell::RefCell, collections::BTreeMap, convert::Infallible, future::pending, pin::pin, rc::Rc, time::Duration,
+};
 
 use futures::StreamExt;
 use tokio::{
     sync::Notify,
-    time::{Instant, sleep_until, timeout, timeout_at},
+    time::{Instant, sleep_until, timeout},
 };
 use tracing::{debug, warn};
 
@@ -60,7 +62,7 @@ impl Election {
         let machine = Machine::new(settings.clone(), fastrand::u64(..), leases.liveness_token(), Instant::now());
         let shared = Rc::new(Shared {
             machine: RefCell::new(machine),
-            leadership: Leadership::new(&settings),
+            leadership: Leadership::default(),
             intent_changed: Notify::new(),
             released: Notify::new(),
         });
@@ -135,22 +137,36 @@ impl<L: Leases> Candidate<L> {
     fn decide(&self) -> Step {
         let (mut machine, now) = (self.shared.machine.borrow_mut(), Instant::now());
         let step = machine.next(now, (self.clock)());
-        self.shared.leadership.hold_until(machine.leads_until());
+        self.shared.leadership.hold_until(machine.deadlines());
         if !machine.may_hold() {
             self.shared.released.notify_waiters();
         }
         step
     }
 
-    /// No request outlasts the term, so that a leader always steps down on time.
+    /// As in the Go attacher, it may take the whole renew deadline.
     async fn request<T>(
         &self,
         verb: &'static str,
         request: impl Future<Output = Result<T, LeaseError>>,
     ) -> Result<T, LeaseError> {
-        let limit = Instant::now() + self.settings.request_timeout();
-        let limit = self.shared.machine.borrow().leads_until().map_or(limit, |until| until.min(limit));
-        self.report(verb, timeout_at(limit, request).await.unwrap_or(Err(LeaseError::Timeout)))
+        tokio::select! {
+            biased;
+            never = self.step_down_on_time() => match never {},
+            reply = timeout(self.settings.renew_deadline, request) => {
+                self.report(verb, reply.unwrap_or(Err(LeaseError::Timeout)))
+            }
+        }
+    }
+
+    /// A request may outlast the term by so long that the leader would otherwise fail its liveness probe.
+    async fn step_down_on_time(&self) -> Infallible {
+        let deadlines = self.shared.machine.borrow().deadlines();
+        if let Some(deadlines) = deadlines {
+            sleep_until(deadlines.end).await;
+            self.shared.leadership.hold_until(None);
+        }
+        pending().await
     }
 
     fn report<T>(&self, verb: &'static str, reply: Result<T, LeaseError>) -> Result<T, LeaseError> {

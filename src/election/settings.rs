@@ -19,9 +19,4 @@ impl Settings {
         let duration = self.lease_duration.max(self.renew_deadline + Duration::from_secs(1));
         duration.as_nanos().div_ceil(1_000_000_000).try_into().unwrap_or(i32::MAX)
     }
-
-    /// client-go's limit, under which one hung request does not end the term.
-    pub(super) fn request_timeout(&self) -> Duration {
-        (self.renew_deadline / 2).max(Duration::from_secs(1))
-    }
 }

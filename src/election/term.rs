@@ -1,6 +1,8 @@
 //! Terms of leadership, as the workers see them.
 //!
-//! A term ends by the clock alone, so it ends on time even if the election's loop never runs again.
+//! A leader whose renewal is late first *pauses*: it starts no call, but lets the running ones go on, as the renewal may
+//! still succeed. Its term *ends* only when the Lease is about to run out. Both happen by the clock alone, and so on time
+//! even if the election's loop never runs again.
 
 use std::{
     future::pending,
@@ -14,63 +16,70 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use super::settings::Settings;
-
 /// How long past the Lease's expiry a leader may take to step down before it counts as unhealthy.
 const HEALTH_TOLERANCE: Duration = Duration::from_secs(20);
 
+/// What becomes of the term, unless the Lease is renewed before.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Deadlines {
+    pub(super) pause: Instant,
+    pub(super) end: Instant,
+}
+
 /// Tells when this replica leads. Clones share their state.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Leadership(Arc<Shared>);
 
+#[derive(Default)]
 struct Shared {
     /// The clock is read only under this lock, so all threads agree on whether a term has ended.
     latest: Mutex<LatestTerm>,
     /// Unlike a `watch` channel, this wakes its waiters in a fixed order, which a simulation can replay.
     changed: Notify,
-    /// How long after its end a term may go unnoticed by the election's loop.
-    grace: Duration,
 }
 
+#[derive(Default)]
 struct LatestTerm {
     number: u64,
-    until: Option<Instant>,
+    deadlines: Option<Deadlines>,
 }
 
 impl LatestTerm {
-    fn holds_until(&self) -> Option<Instant> {
-        self.until.filter(|until| Instant::now() < *until)
+    /// `None` once it has ended.
+    fn current(&self) -> Option<Deadlines> {
+        self.deadlines.filter(|deadlines| Instant::now() < deadlines.end)
     }
 }
 
 impl Leadership {
-    pub(super) fn new(settings: &Settings) -> Self {
-        let latest = Mutex::new(LatestTerm { number: 0, until: None });
-        let grace = settings.lease_duration.saturating_sub(settings.renew_deadline) + HEALTH_TOLERANCE;
-        Self(Arc::new(Shared { latest, changed: Notify::new(), grace }))
-    }
-
     /// Extends the term that holds, or begins a new one. `None` means that the Lease is not ours to use.
-    pub(super) fn hold_until(&self, until: Option<Instant>) {
+    pub(super) fn hold_until(&self, deadlines: Option<Deadlines>) {
         let mut latest = self.latest();
-        if latest.until == until {
+        if latest.deadlines == deadlines {
             return;
         }
-        let continues = latest.holds_until().and(until).is_some();
-        if !continues && latest.until.is_some() {
-            warn!("Stopped leading: the Lease was taken, or not renewed within the renew deadline");
+        match (latest.current(), deadlines) {
+            (Some(old), Some(_)) if old.pause <= Instant::now() => {
+                warn!("The Lease was renewed after the renew deadline; no call was started meanwhile");
+            }
+            (Some(_), Some(_)) => {}
+            _ => {
+                if latest.deadlines.is_some() {
+                    warn!("Stopped leading: the Lease was taken, or not renewed in time");
+                }
+                if deadlines.is_some() {
+                    latest.number += 1;
+                    info!("Became the leader");
+                }
+            }
         }
-        if !continues && until.is_some() {
-            latest.number += 1;
-            info!("Became the leader");
-        }
-        latest.until = until;
+        latest.deadlines = deadlines;
         self.0.changed.notify_waiters();
     }
 
     /// Ends the term of our own accord.
     pub(super) fn resign(&self) {
-        if self.latest().until.take().is_some() {
+        if self.latest().deadlines.take().is_some() {
             info!("Stopped leading");
             self.0.changed.notify_waiters();
         }
@@ -81,7 +90,7 @@ impl Leadership {
         loop {
             let changed = self.0.changed.notified();
             if let latest = self.latest()
-                && latest.holds_until().is_some()
+                && latest.current().is_some()
             {
                 return Term { elected: Some((latest.number, self.clone())) };
             }
@@ -91,15 +100,17 @@ impl Leadership {
 
     /// Fails if the Lease expired long ago and this replica has still not stepped down.
     pub(crate) fn check(&self) -> Result<(), String> {
-        match self.latest().until {
-            Some(until) if until.elapsed() > self.0.grace => Err("the leader has failed to renew its Lease".into()),
+        match self.latest().deadlines {
+            Some(deadlines) if deadlines.end.elapsed() > HEALTH_TOLERANCE => {
+                Err("the leader has failed to renew its Lease".into())
+            }
             _ => Ok(()),
         }
     }
 
-    /// When the term with this number will end, unless it has.
-    fn end_of(&self, number: u64) -> Option<Instant> {
-        Some(self.latest()).filter(|latest| latest.number == number)?.holds_until()
+    /// Those of the term with this number, unless it has ended.
+    fn deadlines_of(&self, number: u64) -> Option<Deadlines> {
+        Some(self.latest()).filter(|latest| latest.number == number)?.current()
     }
 
     fn latest(&self) -> MutexGuard<'_, LatestTerm> {
@@ -119,17 +130,44 @@ impl Term {
         Self { elected: None }
     }
 
-    /// Whether a driver call may start at this instant.
+    /// Whether no other replica can be leading at this instant.
     pub(crate) fn holds(&self) -> bool {
-        self.elected.as_ref().is_none_or(|(number, leadership)| leadership.end_of(*number).is_some())
+        self.elected.as_ref().is_none_or(|(number, leadership)| leadership.deadlines_of(*number).is_some())
+    }
+
+    /// Whether no call may start at this instant. A term that has ended is paused for ever.
+    pub(crate) fn is_paused(&self) -> bool {
+        let Some((number, leadership)) = &self.elected else { return false };
+        leadership.deadlines_of(*number).is_none_or(|deadlines| deadlines.pause <= Instant::now())
+    }
+
+    pub(crate) async fn paused(&self) {
+        self.reached(|deadlines| deadlines.pause).await;
+    }
+
+    pub(crate) async fn unpaused(&self) {
+        let Some((_, leadership)) = &self.elected else { return };
+        loop {
+            let changed = leadership.0.changed.notified();
+            if !self.is_paused() {
+                return;
+            }
+            changed.await;
+        }
     }
 
     pub(crate) async fn ended(&self) {
+        self.reached(|deadlines| deadlines.end).await;
+    }
+
+    async fn reached(&self, deadline: fn(Deadlines) -> Instant) {
         let Some((number, leadership)) = &self.elected else { return pending().await };
         loop {
             let changed = leadership.0.changed.notified();
-            let Some(until) = leadership.end_of(*number) else { return };
-            _ = timeout_at(until, changed).await;
+            match leadership.deadlines_of(*number).map(deadline) {
+                Some(time) if Instant::now() < time => _ = timeout_at(time, changed).await,
+                _ => return,
+            }
         }
     }
 }
@@ -140,41 +178,56 @@ mod tests {
     use tokio::time::advance;
 
     use super::*;
-    use crate::election::fixtures::{SECOND, settings};
+    use crate::election::fixtures::SECOND;
 
     async fn lead(leadership: &Leadership) -> Term {
-        leadership.hold_until(Some(Instant::now() + 10 * SECOND));
+        let now = Instant::now();
+        leadership.hold_until(Some(Deadlines { pause: now + 10 * SECOND, end: now + 15 * SECOND }));
         leadership.begun().await
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_term_lasts_while_it_is_extended_and_ends_by_the_clock_alone() {
-        let (leadership, start) = (Leadership::new(&settings("a")), Instant::now());
+        let (leadership, start) = (Leadership::default(), Instant::now());
         assert!(leadership.begun().now_or_never().is_none());
         let term = lead(&leadership).await;
         tokio::join!(term.ended(), async {
             advance(9 * SECOND).await;
             lead(&leadership).await;
         });
-        assert_eq!(start.elapsed(), 19 * SECOND);
+        assert_eq!(start.elapsed(), 24 * SECOND);
         assert!(!term.holds());
     }
 
     #[tokio::test(start_paused = true)]
+    async fn a_late_renewal_ends_a_pause() {
+        let (leadership, start) = (Leadership::default(), Instant::now());
+        let term = lead(&leadership).await;
+        term.paused().await;
+        assert_eq!((start.elapsed(), term.is_paused(), term.holds()), (10 * SECOND, true, true));
+        tokio::join!(term.unpaused(), async {
+            advance(4 * SECOND).await;
+            lead(&leadership).await;
+        });
+        assert_eq!((start.elapsed(), term.is_paused(), term.holds()), (14 * SECOND, false, true));
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn an_ended_term_never_holds_again() {
-        let leadership = Leadership::new(&settings("a"));
+        let leadership = Leadership::default();
         let lapsed = lead(&leadership).await;
-        advance(10 * SECOND).await;
+        advance(15 * SECOND).await;
         let resigned = lead(&leadership).await;
         leadership.resign();
         let current = lead(&leadership).await;
         assert_eq!([lapsed.holds(), resigned.holds(), current.holds()], [false, false, true]);
+        assert!(lapsed.unpaused().now_or_never().is_none());
         assert!(resigned.ended().now_or_never().is_some());
     }
 
     #[tokio::test(start_paused = true)]
     async fn health_fails_only_for_a_leader_that_does_not_step_down() {
-        let leadership = Leadership::new(&settings("a"));
+        let leadership = Leadership::default();
         lead(&leadership).await;
         advance(35 * SECOND).await;
         assert!(leadership.check().is_ok());

@@ -1,6 +1,6 @@
 //! The loop, on virtual time.
 
-use std::{cell::Cell, future::pending};
+use std::cell::Cell;
 
 use futures::{Stream, stream};
 use jiff::Timestamp;
@@ -62,8 +62,8 @@ async fn dropping_the_loop_ends_the_term() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_request_may_take_half_of_the_renew_deadline() {
-    for (seconds, leads) in [(53, true), (54, false)] {
+async fn a_request_may_take_the_renew_deadline() {
+    for (seconds, leads) in [(106, true), (108, false)] {
         let server = Server { latency: Cell::new(seconds * SECOND), ..Server::default() };
         let begins = async |election: &Election| timeout(600 * SECOND, election.leadership().begun()).await.is_ok();
         assert_eq!(beside_the_loop(&server, begins).await, leads);
@@ -71,13 +71,14 @@ async fn a_request_may_take_half_of_the_renew_deadline() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_leader_whose_requests_hang_steps_down_at_the_deadline_and_stays_healthy() {
+async fn a_leader_whose_requests_hang_pauses_at_the_deadline_steps_down_before_the_expiry_and_stays_healthy() {
     let server = Server::default();
     beside_the_loop(&server, async |election| {
         let term = election.leadership().begun().await;
         server.latency.set(3600 * SECOND);
         for second in 0..300 {
-            assert_eq!((term.holds(), election.leadership().check()), (second < 107, Ok(())));
+            assert_eq!((term.is_paused(), term.holds()), (second >= 107, second < 137));
+            assert_eq!(election.leadership().check(), Ok(()));
             sleep(SECOND).await;
         }
     })

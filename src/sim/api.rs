@@ -76,7 +76,9 @@ impl Port {
             }
         });
         // Most replies come in time, and timers are most of the simulation's cost.
-        let reply = if fault == Fault::None { Ok(replied.await) } else { timeout(REQUEST_TIMEOUT, replied).await };
+        // Our election limits its requests itself. Go counts from the reply, so a later one could outlast our wait.
+        let is_unlimited = fault == Fault::None || what.ends_with("lease") && !self.process.is_go;
+        let reply = if is_unlimited { Ok(replied.await) } else { timeout(REQUEST_TIMEOUT, replied).await };
         reply.ok().and_then(Result::ok).ok_or_else(|| ApiError::no_answer(REQUEST_TIMEOUT))
     }
 

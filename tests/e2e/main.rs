@@ -25,6 +25,7 @@ mod repository;
 mod requests;
 mod stale;
 mod support;
+mod upgrades;
 mod writes;
 
 use std::path::PathBuf;

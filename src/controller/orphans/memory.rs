@@ -75,7 +75,15 @@ impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
             return Err(Setback::Later);
         }
         self.check_may_call()?; // Nothing is awaited between this and the call.
-        let result = self.unpublish(attachment, &target, &call.node_id, secrets).await;
+        let result = tokio::select! {
+            biased;
+            result = self.unpublish(attachment, &target, &call.node_id, secrets) => result,
+            // Another replica may soon lead and attach the disk, knowing nothing of this call.
+            () = self.term.paused() => {
+                self.state.borrow_mut().give_up(&key);
+                return Ok(());
+            }
+        };
 
         let state = &mut *self.state.borrow_mut();
         match result.inspect_err(|error| state.reporter.orphan_not_unpublished(&target, &call.node_id, error)) {

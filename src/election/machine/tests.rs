@@ -67,6 +67,10 @@ impl Rig {
         self.time_to_lead().as_secs()
     }
 
+    fn pauses_at(&self) -> Option<Instant> {
+        self.machine.deadlines().map(|deadlines| deadlines.pause)
+    }
+
     fn stored(&self) -> Value {
         json!(self.store.lease)
     }
@@ -99,7 +103,7 @@ impl Rig {
         let start = self.now;
         loop {
             let until = self.settle(intent);
-            if self.machine.leads_until().is_some() {
+            if self.pauses_at().is_some() {
                 return self.now - start;
             }
             self.now = until;
@@ -172,7 +176,18 @@ fn the_deadline_counts_from_the_request_not_the_reply() {
     rig.now += 5 * SECOND;
     let Step::Write(lease) = rig.next(COMPETE) else { panic!("no renewal") };
     rig.machine.wrote(rig.store.write_lease(*lease), rig.now + 4 * SECOND);
-    assert_eq!(rig.machine.leads_until(), Some(rig.now + 10 * SECOND));
+    assert_eq!(rig.pauses_at(), Some(rig.now + 10 * SECOND));
+}
+
+#[test]
+fn the_term_ends_before_a_go_replica_that_overlooked_a_renewal_takes_over() {
+    let mut rig = Rig::new(Settings { retry_period: SECOND / 4, ..settings("a") });
+    for (millis, counted_from) in [(0, 0), (250, 0), (750, 0), (1000, 1), (1500, 1)] {
+        rig.now = rig.start + Duration::from_millis(millis);
+        rig.settle(COMPETE);
+        let end = rig.start + (counted_from + 15) * SECOND - EXPIRY_MARGIN;
+        assert_eq!(rig.machine.deadlines(), Some(Deadlines { pause: rig.now + 10 * SECOND, end }));
+    }
 }
 
 #[test]
@@ -185,7 +200,7 @@ fn what_others_wrote_survives_a_renewal() {
     rig.now += 5 * SECOND;
     rig.settle(COMPETE);
     let lease = rig.stored();
-    assert_eq!(rig.machine.leads_until(), Some(rig.now + 10 * SECOND));
+    assert_eq!(rig.pauses_at(), Some(rig.now + 10 * SECOND));
     assert_eq!(lease["metadata"]["labels"], json!({"team": "storage", "role": "leader"}));
     assert_eq!(lease["metadata"]["annotations"]["note"], "x");
     assert_eq!(lease["metadata"]["finalizers"], json!(["a/b"]));
@@ -200,7 +215,7 @@ fn a_claim_whose_reply_was_lost_is_recognised() {
     for intent in [COMPETE, COMPETE_LAST] {
         let mut rig = Rig::behind("", 1);
         rig.lose_a_reply();
-        assert_eq!(rig.machine.leads_until(), None);
+        assert_eq!(rig.pauses_at(), None);
         assert_eq!(rig.time_to_lead_with(intent), Duration::ZERO);
     }
 }
@@ -231,7 +246,7 @@ fn a_usurped_leader_steps_down_and_releases_nothing() {
         rig.edit("spec", json!({"holderIdentity": "b"}));
         rig.machine.notified("2", rig.now);
         rig.settle(intent);
-        assert_eq!((rig.machine.leads_until(), &rig.stored()["spec"]["holderIdentity"]), (None, &json!("b")));
+        assert_eq!((rig.pauses_at(), &rig.stored()["spec"]["holderIdentity"]), (None, &json!("b")));
     }
 }
 
@@ -288,7 +303,7 @@ fn a_leader_keeps_renewing_at_the_last_priority() {
     let mut rig = Rig::leading();
     while rig.now < rig.start + 60 * SECOND {
         rig.now = rig.settle(COMPETE_LAST);
-        assert!(rig.machine.leads_until() > Some(rig.now));
+        assert!(rig.pauses_at() > Some(rig.now));
     }
 }
 
@@ -300,7 +315,7 @@ fn a_write_that_is_answered_after_a_withdrawal_begins_no_term() {
     rig.machine.set_intent(Observe);
     rig.machine.set_intent(COMPETE_LAST);
     rig.machine.wrote(rig.store.write_lease(*lease), rig.now);
-    assert_eq!(rig.machine.leads_until(), None);
+    assert_eq!(rig.pauses_at(), None);
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod orphans;
 mod outages;
 mod races;
 mod seeds;
+mod slow_lease;
 mod writers;
 
 use std::time::Duration;
