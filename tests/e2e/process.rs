@@ -168,7 +168,7 @@ async fn a_restore_of_etcd_needs_no_restart() -> Result<()> {
     let node = scene.node("n").await?;
     let undone = scene.volume("undone", "n").await?;
     let backup = scene.cluster.back_up()?;
-    let _attacher = scene.start(&[QUICK_RETRY, "--leader-election", "--leader-election-retry-period=250ms"])?;
+    let _attacher = scene.start(&[QUICK_RETRY])?;
     // The restored cluster is not to reach these versions during the test.
     for count in 0..500 {
         node.patch(json!({ "metadata": { "labels": { "count": count.to_string() } } })).await?;
