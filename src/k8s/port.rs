@@ -57,7 +57,7 @@ impl Resource {
     }
 }
 
-/// Of the first list of a watch. Every later one, a second try included, is consistent.
+/// Of the lists of a watch until one has succeeded. Every later one is consistent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Freshness {
     /// From the API server's cache: fast, but of any age.

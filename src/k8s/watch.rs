@@ -146,6 +146,7 @@ impl<K: Kind> Supervisor<K> {
             match event {
                 Event::Init => (self.doubt, self.check, self.list_began) = (Doubt::None, None, Instant::now()),
                 Event::InitDone => {
+                    self.freshness = Freshness::Consistent;
                     self.next_list = Instant::now() + (self.list_began.elapsed() * LIST_GAP_FACTOR).min(MAX_LIST_GAP);
                     _ = self.report.unbounded_send(Report::Succeeded);
                 }
@@ -168,7 +169,7 @@ impl<K: Kind> Supervisor<K> {
         }
         loop {
             let watcher = self.watcher.get_or_insert_with(|| {
-                let config = match mem::replace(&mut self.freshness, Freshness::Consistent) {
+                let config = match self.freshness {
                     // kube asks the API server's cache only for a list without a limit.
                     Freshness::Cached => Config { page_size: None, ..Config::default().any_semantic() },
                     Freshness::Consistent => Config::default().page_size(PAGE_SIZE),

@@ -178,3 +178,15 @@ async fn a_server_that_is_behind_us_after_a_cut_is_listed_again() {
         watches(move |count| if count == 0 { after(5, slice::from_ref(&change)) } else { after(25, &[]) });
     assert_eq!(history(&sender, 20).await.replace('S', ""), "[]c[]");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_first_list_that_fails_is_asked_of_the_servers_cache_again() {
+    let count = AtomicU32::new(0);
+    let (sender, requests) = peer(move |_| match count.fetch_add(1, Ordering::Relaxed) {
+        0 => ready(reply(403, "still loading RBAC")),
+        1 => ready(empty_list()),
+        _ => ready(after(25, &[])),
+    });
+    assert_eq!(history(&sender, 10).await, "[F[]SS");
+    assert!(requests.lock().unwrap()[1].0.contains("resourceVersion=0"));
+}
