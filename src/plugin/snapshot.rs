@@ -70,7 +70,9 @@ impl Scope {
         match self {
             Self::OnNode { namespace, .. } => namespace.as_deref(),
             Self::InNamespace(namespace) => Some(namespace),
-            Self::About(key) | Self::One(key) => Some(split(key).0).filter(|namespace| !namespace.is_empty()),
+            // That is where the Events about objects without a namespace are.
+            Self::About(key) => Some(key.split_once('/').map_or("default", |(namespace, _)| namespace)),
+            Self::One(key) => Some(split(key).0).filter(|namespace| !namespace.is_empty()),
             Self::All | Self::Named(_) => None,
         }
     }

@@ -146,11 +146,13 @@ mod tests {
     use super::*;
     use crate::model::fixtures::seeded;
 
+    const TEXTS: &str = "[\\x00-\\xa0\u{202e}]{0,20}|[a'\u{2028}-\u{202e}\u{2066}]{0,5}";
+
     proptest! {
         #![proptest_config(seeded())]
 
         #[test]
-        fn no_format_lets_a_control_character_through(text in "[\\x00-\\xa0\u{202e}]{0,20}|[a'\u{2028}-\u{202e}\u{2066}]{0,5}") {
+        fn no_format_lets_a_control_character_through(text in TEXTS) {
             let (json, yaml) = (json(&[&text]).unwrap(), yaml(&[&text]).unwrap());
             prop_assert!(!plain(&text).contains(is_active));
             prop_assert!(!json.replace('\n', "").contains(is_active));

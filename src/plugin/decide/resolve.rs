@@ -158,7 +158,7 @@ pub fn attachments<'a>(
     Ok(found)
 }
 
-/// Those, and the doubtful ones: they name one of `volumes`, but their hashed name does not fit and they have no record.
+/// Those, and the doubtful ones: they name one of `volumes`, but have no record and a hashed name that does not fit.
 pub fn possible_attachments<'a>(
     snapshot: &'a Snapshot,
     disk: &Disk,

@@ -45,7 +45,8 @@ pub fn for_controller_error(kind: ErrorKind) -> &'static str {
         Unreachable => "The driver cannot reach the storage system. Check that, then DNS, network and certificates.",
         DriverDown => "The driver's container has stopped or restarts. Read its log in the driver's controller pod.",
         Unsupported => {
-            "The driver refuses the request. Check the PersistentVolume's handle and modes, and that the machine takes this type of disk."
+            "The driver refuses the request. Check the PersistentVolume's handle and modes, and that the machine \
+             takes such a disk."
         }
         Slow => {
             "The driver or its storage system is slow or hangs; the driver's log says which. If calls succeed when \
@@ -66,9 +67,7 @@ pub fn for_mount_error(kind: ErrorKind) -> &'static str {
             "Do not format it. Take a snapshot first. Then compare fsType and the mount options with the disk, read \
              dmesg, and only then repair the file system, unmounted."
         }
-        InUse => {
-            "Another machine may still use the disk. Make sure that it is off or has unmounted it, before you unlock it."
-        }
+        InUse => "Another machine may still use the disk. Unlock it only once that machine is off or has unmounted it.",
         Busy => {
             "Something on the node holds the device or the path, such as multipathd or an old mount. Find and end that."
         }

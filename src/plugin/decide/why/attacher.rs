@@ -31,7 +31,7 @@ pub fn follow<'a>(trail: &mut Trail<'a>, case: &Case<'a>, attachment: &'a Attach
         return trail.root(
             ForeignFinalizer,
             format!("{} is kept only by finalizer {}", subject(case, attachment), core.meta.finalizers.join(", ")),
-            "The attacher has nothing left to do, but Kubernetes waits for the object to go. Ask that finalizer's owner.",
+            "The attacher has nothing left to do, but Kubernetes waits for it to go. Ask that finalizer's owner.",
         );
     }
     let error = reported(trail, case, attachment)?;

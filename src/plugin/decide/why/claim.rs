@@ -189,7 +189,10 @@ pub fn deletion<'a>(trail: &mut Trail<'a>, key: &str, claim: &Claim) -> Followed
     trail.link(
         ClaimTerminating,
         format!("{message}, and used by pod {} ({state})", resolve::keys(&users)),
-        format!("It goes with its last pod, finished ones included, and its disk may go with it. {KEEP_DATA} Then delete the pods."),
+        format!(
+            "It goes with its last pod, finished ones included, and its disk may go with it. {KEEP_DATA} Then \
+             delete the pods."
+        ),
     );
     if user.deleted.is_some() {
         pod::termination(trail, user)?;

@@ -210,7 +210,8 @@ fn silent_kubelet(pod: &Pod) -> String {
 fn container(trail: &mut Trail, pod: &Pod, trouble: &str, is_explained: bool) -> Followed {
     let next = format!("See {}, and the container's log.", kubectl("describe pod", &pod.key));
     // The kubelet and the runtime bind a mounted volume into each container, and that can fail too.
-    if ["subPath", "mount"].iter().any(|word| trouble.split_once(": ").is_some_and(|it| it.1.contains(word))) {
+    let says = |words: &[&str]| words.iter().any(|word| trouble.contains(word));
+    if says(&["ContainerError", "ConfigError", "StartError"]) && says(&["subPath", "mount"]) {
         let next = advice::for_mount_error(ErrorKind::of(trouble));
         return trail.root(MountFailed, format!("a volume cannot be put into the container: {trouble}"), next);
     }

@@ -173,13 +173,16 @@ fn by_pods<'a>(trail: &mut Trail<'a>, case: &Case, pods: &[&'a Pod], demand: Dem
             Some((namespace, set)) => trail.root(
                 reason,
                 format!("{message}; no drain evicts a pod of DaemonSet {namespace}/{}", set.name),
-                "Keep the DaemonSet off this node, by a node affinity or a NoExecute taint that it does not tolerate. \
-                 Or have whatever waits for the detach leave this volume out.",
+                "Keep the DaemonSet off this node, by a node affinity or a NoExecute taint that it does not \
+                 tolerate. Or have whatever waits for the detach leave this volume out.",
             ),
             None => trail.root(
                 reason,
                 message,
-                format!("The volume stays until {keys} is evicted or deleted. If a drain does not get it off, look for a PodDisruptionBudget."),
+                format!(
+                    "The volume stays until {keys} is evicted or deleted. If a drain does not get it off, look for a \
+                     PodDisruptionBudget."
+                ),
             ),
         },
         Demand::Elsewhere(waiter) => {
@@ -188,7 +191,11 @@ fn by_pods<'a>(trail: &mut Trail<'a>, case: &Case, pods: &[&'a Pod], demand: Dem
                 own.is_some_and(|own| (own.0, own.1.kind, &own.1.name) == (*namespace, it.kind, &it.name))
             });
             let Some(((namespace, own), (_, sibling))) = own.zip(sibling) else {
-                return trail.root(reason, message, format!("Stop {keys}, or run this pod on {node}. The volume then follows."));
+                return trail.root(
+                    reason,
+                    message,
+                    format!("Stop {keys}, or run this pod on {node}. The volume then follows."),
+                );
             };
             if own.revision == sibling.revision {
                 let next = format!(

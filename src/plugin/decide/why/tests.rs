@@ -295,6 +295,8 @@ const INCIDENTS: &[Incident] = &[
     (WEB, |w| { w.request("a").error = error("odd"); w.request_as("x", "other", "b").error = error("odd") }, AttachFailed, "retry --driver"),
     (WEB, |w| { ready(w); mount_error(w, "no such disk") }, MountFailed, "retry data --node a"),
     (WEB, |w| { ready(w); mount_error(w, "no such disk"); w.edit::<CsiNode>("b").drivers[0].node_id = "id-a".into() }, NodeIDShared, "id-a"),
+    (WEB, |w| { ready(w); w.web().startup = Startup::Mounted(Some("CreateContainerConfigError: bad subPath".into())) }, MountFailed, "subPath"),
+    (WEB, |w| { ready(w); w.web().startup = Startup::Mounted(Some("ErrImagePull: mountpoint:1".into())) }, VolumesNotTheCause, "ErrImagePull"),
     (WEB, |w| w.attach("a").written = NOW - 60, NotInNodeStatus, "Wait."),
     (WEB, |w| w.web().volumes[0].source = PodSource::Ephemeral("other".into()), DriverNotRegistered, "this one has disk.example.com"),
     (WEB, |w| { in_tree(w); w.edit::<CsiNode>("a").migrated = vec!["kubernetes.io/aws-ebs".into()] }, DriverNotRegistered, "ebs.csi.aws.com"),
