@@ -22,6 +22,11 @@ impl<K: Ord + Copy> Index<K> {
         self.0.iter().map(|(_, name)| name)
     }
 
+    /// In order, and each as often as it has names.
+    pub fn keys(&self) -> impl Iterator<Item = K> {
+        self.0.iter().map(|(key, _)| *key)
+    }
+
     pub fn replace(&mut self, name: &Text, before: impl IntoIterator<Item = K>, after: impl IntoIterator<Item = K>) {
         before.into_iter().for_each(|key| _ = self.0.remove(&(key, name.clone())));
         self.0.extend(after.into_iter().map(|key| (key, name.clone())));

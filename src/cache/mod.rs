@@ -80,6 +80,15 @@ impl Cache {
         self.pending.range(first, last).filter_map(|name| self.attachment(name))
     }
 
+    /// The disks that have more than one attachment.
+    pub fn shared_disks(&self) -> Vec<DiskKey> {
+        let disks =
+            || self.by_disk.keys().filter(|(_, place)| matches!(place, PlaceKey::Node(_))).map(|(disk, _)| disk);
+        let mut shared = Vec::from_iter(disks().zip(disks().skip(1)).filter(|(a, b)| a == b).map(|(disk, _)| disk));
+        shared.dedup();
+        shared
+    }
+
     pub fn volumes(&self, is_wanted: impl Fn(&Volume) -> bool) -> Vec<Arc<Volume>> {
         self.volumes.select(is_wanted)
     }

@@ -130,6 +130,7 @@ impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
         }
         if self.patch(&current, Change::Attached(context)).await?.attached {
             self.memo(attachment, |memo| memo.attached());
+            self.state.borrow().reporter.succeeded(&current);
             info!("Attached");
         }
         Ok(())

@@ -90,6 +90,7 @@ impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
         let is_kept = attachment.meta.finalizers.len() > 1;
         let marked = if is_kept { Some(self.patch(attachment, Change::Detached).await?) } else { None };
         self.patch(marked.as_ref().unwrap_or(attachment), Change::RemoveFinalizer).await?;
+        self.state.borrow().reporter.succeeded(attachment);
         match attachment.unreadable_record() {
             Some(error) => warn!(%error, "Detached, but only from the node IDs that are known without the record"),
             None => info!("Detached"),

@@ -21,9 +21,7 @@ impl State {
             CacheEvent::ForeignAttachmentDeleted(volume) => self.wake_if_leaving(&volume),
             CacheEvent::ForeignAttachmentsListed => self.enqueue_leaving_volumes(),
         }
-        if self.readiness.leads() {
-            self.changed.notify_one();
-        }
+        self.changed.notify_one();
     }
 
     /// Takes up whatever needs work and has none, oldest first. Shortens no backoff.

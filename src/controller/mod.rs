@@ -81,7 +81,8 @@ impl<'a, A: ApiServer + 'static> Controller<'a, A> {
         let Context { config, api, clock, metrics, health } = context;
         let api = api.clone();
         let record_event = Box::new(move |warning| api.warn(warning));
-        let reporter = Reporter { record_event, max_grpc_log_length: config.max_grpc_log_length };
+        let reporter =
+            Reporter { record_event, metrics: metrics.clone(), max_grpc_log_length: config.max_grpc_log_length };
         Self {
             state: RefCell::new(State::new(driver.clone(), config, clock.clone(), metrics, reporter)),
             watches: Watches::new(config.lease_duration() + BLINDNESS_GRACE, metrics.clone(), health.clone()),

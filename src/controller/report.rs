@@ -6,12 +6,14 @@ use tracing::{Span, info, info_span, warn};
 use super::orphans::Orphaned;
 use crate::{
     k8s::Warning,
-    model::{Attachment, CallError, Failure, Operation, OrphanKind, Text},
+    model::{Attachment, CallError, Failure, Operation, OrphanKind, Text, printable},
     reconcile::{Target, message},
+    telemetry::Metrics,
 };
 
 pub struct Reporter {
     pub record_event: Box<dyn Fn(Warning)>,
+    pub metrics: Metrics,
     /// How much of what a driver says is logged.
     pub max_grpc_log_length: Option<usize>,
 }
@@ -34,6 +36,13 @@ impl Reporter {
         warn!(error, "Failed to {}", operation.verb());
         let reason = if *operation == Operation::Attach { "AttachFailed" } else { "DetachFailed" };
         self.event(attachment, reason, message);
+    }
+
+    /// A repair is no wait: Kubernetes had its answer long ago.
+    pub fn succeeded(&self, attachment: &Attachment) {
+        if attachment.meta.deleting || !attachment.attached {
+            self.metrics.observe_wait(attachment);
+        }
     }
 
     pub fn drifted(&self, attachment: &Attachment) {
@@ -109,15 +118,20 @@ impl Reporter {
             Some(volume) => reference("v1", "PersistentVolume", volume),
             None => reference("v1", "Node", node),
         };
-        (self.record_event)(Warning { object, volume: volume.cloned(), reason, message: message::cut(text) });
+        (self.record_event)(Warning { object, volume: volume.cloned(), reason, message: event_text(text) });
     }
 
     fn event(&self, attachment: &Attachment, reason: &'static str, text: &str) {
         let object = reference("storage.k8s.io/v1", "VolumeAttachment", &attachment.meta.name);
         let object = ObjectReference { uid: Some(attachment.meta.uid.to_string()), ..object };
         let volume = attachment.volume_name().cloned();
-        (self.record_event)(Warning { object, volume, reason, message: message::cut(text) });
+        (self.record_event)(Warning { object, volume, reason, message: event_text(text) });
     }
+}
+
+/// `kubectl describe` and dashboards show an Event as it is.
+fn event_text(text: &str) -> String {
+    message::cut(&printable::plain(text))
 }
 
 fn reference(api_version: &str, kind: &str, name: &str) -> ObjectReference {

@@ -10,6 +10,7 @@ pub mod in_tree;
 mod mark;
 pub mod names;
 mod orphan;
+pub mod printable;
 mod record;
 pub mod stored;
 mod uid;

@@ -13,6 +13,9 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
+pub use crate::model::printable::plain;
+use crate::model::printable::{is_active, replace_active};
+
 const ERASE_LINE: &str = "\r\x1b[K";
 
 /// The reader has seen enough, as `head` soon has.
@@ -45,24 +48,6 @@ impl Palette {
 
 fn is_capable(stream: &impl IsTerminal) -> bool {
     stream.is_terminal() && env::var_os("TERM").is_none_or(|term| term != "dumb")
-}
-
-/// Control characters, and those that break a line or reverse its direction.
-fn is_active(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-fn replace_active(text: &str, replacement: impl Fn(char) -> String) -> String {
-    let mut clean = String::with_capacity(text.len());
-    for character in text.chars() {
-        if is_active(character) { clean += &replacement(character) } else { clean.push(character) }
-    }
-    clean
-}
-
-/// `text` on one line, with its active characters spelled out.
-pub fn plain(text: &str) -> String {
-    replace_active(text, |character| character.escape_default().to_string())
 }
 
 /// Indented JSON. serde_json alone leaves DEL and the C1 controls as they are.

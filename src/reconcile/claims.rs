@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Target, View};
-use crate::model::{Attachment, Orphan, OrphanKind, Place, Text, disk};
+use crate::model::{Attachment, DiskKey, Orphan, OrphanKind, Place, Source, Text, disk};
 
 /// The node that keeps a single-node volume from another, and what to tell that one.
 #[derive(Debug, PartialEq)]
@@ -90,10 +90,7 @@ fn keeps_off(view: &View, other: &Attachment, own: &Attachment) -> Option<&'stat
     if is_mounted_by_hand(view, other) {
         return Some("has it mounted by hand; run `kubectl attachments unmount` there");
     }
-    // Attachments of deleted nodes are often left behind.
-    let registered = view.objects.node(&other.node).and_then(|node| node.id.clone());
-    let has_machine = registered.is_some() && (other.node_id.is_none() || other.node_id == registered);
-    if view.is_attached(other) && !other.meta.deleting && has_machine {
+    if is_writer(view, other) {
         return Some("has it attached; delete that once nothing on its node uses the volume");
     }
     // Kubernetes goes on to the next node after a failed detach, and failover from a dead node depends on that.
@@ -104,6 +101,32 @@ fn keeps_off(view: &View, other: &Attachment, own: &Attachment) -> Option<&'stat
     let age = |it: &Attachment| (it.requested_at, it.meta.name.clone());
     let goes_first = !own.meta.is_held_by(view.driver) || other.meta.deleting || age(other) < age(own);
     (view.is_attached(other) || other.meta.is_held_by(view.driver) && goes_first).then_some("must be detached first")
+}
+
+/// Whether it says attached, and stays so on a machine that is still there. Deleted nodes often leave some behind.
+fn is_writer(view: &View, attachment: &Attachment) -> bool {
+    let registered = view.objects.node(&attachment.node).and_then(|node| node.id.clone());
+    let has_machine = registered.is_some() && (attachment.node_id.is_none() || attachment.node_id == registered);
+    view.is_attached(attachment) && !attachment.meta.deleting && has_machine
+}
+
+/// Whether a single-node disk under this key has writers on two nodes.
+pub fn has_two_writers(view: &View, key: DiskKey) -> bool {
+    let writers = || view.objects.attachments_of(key, Place::Any).filter(|it| is_writer(view, it));
+    let single_node_handle = |attachment: &Attachment| {
+        let volume = view.volume_of(attachment);
+        let spec = match &attachment.source {
+            Source::Inline(spec) => spec,
+            _ => volume.as_ref()?.spec.as_ref().ok()?,
+        };
+        attachment.handle(volume.as_deref()).filter(|_| !spec.profile.access_modes.is_multi_node()).cloned()
+    };
+    let Some((first, handle)) = writers().find_map(|it| Some((it.clone(), single_node_handle(&it)?))) else {
+        return false;
+    };
+    writers().filter(|other| other.node != first.node).any(|other| {
+        other.handle(view.volume_of(&other).as_deref()).is_some_and(|it| disk::is_same(&other.attacher, it, &handle))
+    })
 }
 
 fn is_mounted_by_hand(view: &View, attachment: &Attachment) -> bool {

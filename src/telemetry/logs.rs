@@ -4,8 +4,7 @@ mod output;
 
 use std::{
     error::Error,
-    fmt::{self, Write as _},
-    io,
+    fmt, io,
     sync::atomic::{AtomicU64, Ordering},
 };
 
@@ -23,6 +22,7 @@ use tracing_subscriber::{
     layer::{Context, SubscriberExt},
 };
 
+use crate::model::printable;
 use output::{Flush, Output};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -211,15 +211,7 @@ impl Line {
 
 /// Ends the line, and escapes what JSON's quoting leaves in although terminals and line splitters act on it.
 fn one_line(text: &str) -> String {
-    let mut line = String::with_capacity(text.len() + 1);
-    for c in text.chars() {
-        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            write!(line, "\\u{:04x}", u32::from(c)).ok();
-        } else {
-            line.push(c);
-        }
-    }
-    line + "\n"
+    printable::replace_active(text, |character| format!("\\u{:04x}", u32::from(character))) + "\n"
 }
 
 #[cfg(test)]

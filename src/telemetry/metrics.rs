@@ -11,7 +11,10 @@ use super::{
     register,
     status::{Status, StatusMetrics},
 };
+use crate::model::{Attachment, Operation};
 
+/// A request is dated in whole seconds, and an outage can last for hours.
+const WAIT_BUCKETS: [f64; 12] = [1.0, 2.5, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1800.0, 3600.0];
 const CALL_BUCKETS: [f64; 13] = [0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 15.0, 25.0, 50.0, 120.0, 300.0, 600.0];
 
 /// All metrics of the process. Clones share them.
@@ -24,6 +27,7 @@ struct Families {
     /// The same family with the label `migrated`. A registry allows a name only one set of labels, so it has its own.
     migratable_calls: HistogramVec,
     migratable_registry: Registry,
+    waits: HistogramVec,
     attachment_queue: QueueMetrics,
     volume_queue: QueueMetrics,
     leader: IntGaugeVec,
@@ -52,8 +56,14 @@ impl Metrics {
             .with_label_values(&[env!("CARGO_PKG_VERSION")])
             .set(1);
         let connected = IntGauge::new("csi_attacher_driver_connected", "1 while the CSI driver is connected.");
+        let help = "Time from the request for an attach or detach to its success.";
+        let waits = HistogramOpts::new("csi_attacher_operation_duration_seconds", help).buckets(WAIT_BUCKETS.to_vec());
+        let waits = register(&registry, HistogramVec::new(waits, &["operation"]));
+        // A series that is born with its first sample would hide that sample from `rate`.
+        Operation::ALL.iter().for_each(|operation| drop(waits.with_label_values(&[operation.verb()])));
 
         Self(Arc::new(Families {
+            waits,
             calls: calls(&registry, &call_labels[..3]),
             migratable_calls: calls(&migratable_registry, &call_labels),
             attachment_queue: QueueMetrics::new(&registry, "csi-attacher-va"),
@@ -83,6 +93,17 @@ impl Metrics {
             Some(migrated) => self.0.migratable_calls.with_label_values(&[driver, method, code, &migrated.to_string()]),
         };
         series.observe(took.as_secs_f64());
+        match method.rsplit('/').next() {
+            Some("ControllerPublishVolume") => self.0.status.note_call(Operation::Attach, code == "OK"),
+            Some("ControllerUnpublishVolume") => self.0.status.note_call(Operation::Detach, code == "OK"),
+            _ => {}
+        }
+    }
+
+    /// Records the whole wait for an operation that has now succeeded.
+    pub fn observe_wait(&self, attachment: &Attachment) {
+        let waited = jiff::Timestamp::now().as_duration().as_secs_f64() - attachment.requested_at as f64;
+        self.0.waits.with_label_values(&[attachment.operation().verb()]).observe(waited.max(0.0));
     }
 
     pub fn attachment_queue(&self) -> QueueMetrics {
@@ -127,7 +148,7 @@ impl Metrics {
     fn gather(&self) -> Vec<MetricFamily> {
         self.0.attachment_queue.update_ages();
         self.0.volume_queue.update_ages();
-        self.0.status.refresh(jiff::Timestamp::now());
+        self.0.status.refresh(jiff::Timestamp::now(), self.0.driver_connected.get() == 1);
 
         let mut families = self.0.registry.gather();
         for mut extra in self.0.migratable_registry.gather() {

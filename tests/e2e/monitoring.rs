@@ -3,16 +3,19 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use serde_json::Value;
-use testbed::{Answer, Code, http_get};
+use serde_json::{Value, json};
+use testbed::{Answer, Code, Rights, http_get};
 
-use crate::observability::{reaches, serving};
+use crate::observability::{answers, reaches, read, serving};
 use crate::support::*;
 use crate::{repository, scene};
 
-const KEYWORDS: [&str; 8] = ["and", "by", "group", "max", "on", "or", "sum", "unless"];
-/// Prometheus adds these when it scrapes.
-const TARGET_LABELS: [&str; 3] = ["instance", "job", "namespace"];
+mod incidents;
+
+const KEYWORDS: &str = "and by count group max min offset on or sum unless without";
+/// Prometheus adds the first when it scrapes or alerts, and the rest are kube-state-metrics'.
+const FOREIGN_NAMES: &str = "cluster instance job namespace ALERTS alertname alertstate severity \
+                             kube_node_status_condition condition node status kube_volumeattachment_info volumeattachment";
 
 /// The names of metrics and labels in a query or a sample: what is no function, keyword, string, range or number.
 fn names(promql: &str) -> impl Iterator<Item = &str> {
@@ -21,7 +24,7 @@ fn names(promql: &str) -> impl Iterator<Item = &str> {
         .flat_map(move |code| code.split_inclusive(move |c| !in_name(c)))
         .filter(|word| word.starts_with(char::is_alphabetic) && !word.ends_with('('))
         .map(move |word| word.trim_end_matches(|c| !in_name(c)))
-        .filter(|word| !KEYWORDS.contains(word))
+        .filter(|word| !KEYWORDS.split(' ').any(|keyword| keyword == *word))
 }
 
 /// Every string under one of `keys`, at any depth.
@@ -64,7 +67,7 @@ async fn queries_name_only_metrics_and_labels_that_are_served() -> Result<()> {
     reaches(port, "csi_attacher_node_failing_seconds", &[], 0.0).await?;
     let (_, metrics) = http_get(port, "/metrics").await?;
     let samples = metrics.lines().filter(|line| !line.starts_with('#'));
-    let served: BTreeSet<_> = samples.flat_map(names).chain(TARGET_LABELS).collect();
+    let served: BTreeSet<_> = samples.flat_map(names).chain(FOREIGN_NAMES.split(' ')).collect();
 
     let dashboard = serde_json::from_str(&repository::read("deploy/monitoring/dashboard.json")?)?;
     for file in [alerts()?, dashboard] {
@@ -93,4 +96,58 @@ fn each_alert_has_a_test_and_links_to_a_section_of_the_manual() -> Result<()> {
         assert!(repository::read(page)?.lines().any(is_heading), "{link} leads nowhere");
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn a_whole_wait_is_one_sample_however_many_tries_it_takes() -> Result<()> {
+    const COUNT: &str = "csi_attacher_operation_duration_seconds_count";
+    let scene = scene().await?;
+    scene.driver.on_publish(once(Answer::fail(Code::Internal, "not yet")));
+    let (_attacher, port) = serving(&scene, &[QUICK_RETRY])?;
+    let attachment = one_volume(&scene).await?;
+    attachment.attached().await?;
+    attachment.patch(json!({ "metadata": { "annotations": { "external-attacher/retry": "now" } } })).await?;
+    testbed::until("it is repaired", async || Ok(scene.driver.publishes().len() == 3)).await?;
+    attachment.remove().await?;
+    reaches(port, COUNT, &["detach"], 1.0).await?;
+    assert_eq!(read(port, COUNT, &[r#""attach""#]).await?, Some(1.0));
+    Ok(())
+}
+
+#[tokio::test]
+async fn what_waits_is_counted_while_the_driver_is_gone() -> Result<()> {
+    let scene = scene().await?;
+    let (_attacher, port) = serving(&scene, &["--leader-election"])?;
+    one_volume(&scene).await?.attached().await?;
+    scene.driver.stop();
+    answers(port, "/readyz", 503).await?;
+    scene.volume("waiting", "n").await?;
+    reaches(port, "csi_attacher_pending_operations", &[r#""attach""#], 1.0).await
+}
+
+#[tokio::test]
+async fn only_a_single_node_disk_on_two_live_nodes_is_counted() -> Result<()> {
+    let scene = scene().await?;
+    scene.node("a").await?;
+    scene.node("b").await?;
+    for (volume, patch, second) in [("bad", json!({}), "b"), ("shared", multi_node(), "b"), ("left", json!({}), "gone")]
+    {
+        scene.pv_with(volume, patch).await?;
+        for node in ["a", second] {
+            scene.attachment(volume, node).await?.patch_status(json!({ "attached": true })).await?;
+        }
+    }
+    let (_attacher, port) = serving(&scene, &[])?;
+    answers(port, "/readyz", 200).await?;
+    reaches(port, "csi_attacher_multi_attached_volumes", &[], 1.0).await?;
+    assert_eq!(read(port, "csi_attacher_multi_attached_volumes", &[]).await?, Some(1.0));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_drivers_error_stays_text_in_an_event() -> Result<()> {
+    let scene = scene().await?;
+    scene.driver.on_publish(always(Answer::fail(Code::Internal, "on\x1b[2J fire\u{202e}")));
+    let _attacher = scene.attacher().rights(Rights::Events).start()?;
+    event(&scene, &one_volume(&scene).await?, r"on\u{1b}[2J fire\u{202e}").await.map(drop)
 }

@@ -52,6 +52,22 @@ fn what_is_stuck_is_named_within_bounds_and_only_while_it_is() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_node_is_singled_out_only_once_what_fails_there_has_succeeded_elsewhere() {
+    let metrics = Metrics::new();
+    let singled_out = || value(&metrics, r#"csi_attacher_failing_nodes{others_succeed="true"}"#);
+    metrics.observe_call("d", PUBLISH, "Internal", None, SECOND);
+    metrics.set_status(stuck_for(0));
+    advance(SECOND).await;
+    metrics.observe_call("d", PUBLISH, "OK", None, SECOND);
+    assert_eq!(singled_out(), 0.0, "that call was on its way already");
+    advance(100 * SECOND).await;
+    metrics.observe_call("d", "/csi.v1.Controller/ControllerUnpublishVolume", "OK", None, SECOND);
+    assert_eq!(singled_out(), 0.0, "every attach may still fail");
+    metrics.observe_call("d", PUBLISH, "OK", None, SECOND);
+    assert_eq!(singled_out(), 9.0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn work_counts_as_unfinished_until_it_is_dropped() {
     let metrics = Metrics::new();
     let seconds = || {
