@@ -44,11 +44,11 @@ struct Page<'a> {
 impl Page<'_> {
     fn verdict(&self) -> Vec<String> {
         let mut lines = Vec::new();
-        for &Verdict { finding, report, pods, volumes } in self.told {
-            let who = match (pods, volumes) {
-                (2.., _) => format!("{pods} pods, such as {}: ", self.reports[report].name),
+        for Verdict { finding, pods, volumes } in self.told {
+            let who = match (&pods[..], volumes) {
+                ([first, _, ..], _) => format!("{} pods, such as {first}: ", pods.len()),
                 (_, 2..) => format!("{volumes} volumes, such as this: "),
-                (1, 0) if report > 0 => format!("pod {}: ", self.reports[report].name),
+                ([only], 0) if self.reports.len() > 1 => format!("pod {only}: "),
                 _ => String::new(),
             };
             let (colour, sign) =

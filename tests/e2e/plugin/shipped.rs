@@ -46,7 +46,7 @@ async fn one_role_reads_everything_and_the_other_acts() -> Result<()> {
 #[tokio::test]
 async fn every_command_for_troubleshooting_runs() -> Result<()> {
     let stage = Stage::new().await?;
-    let (pod, deployment) = (stage.pod("web", "v", "b").await?, stage.deployment().await?);
+    let pod = stage.pod("web", "v", "b").await?;
     let attachment =
         stage.attachment_with("v", "a", json!({ "metadata": { "finalizers": [stage.finalizer()] } })).await?;
     stage.note_orphans(&["a"]).await?;
@@ -65,7 +65,6 @@ async fn every_command_for_troubleshooting_runs() -> Result<()> {
         ("PV", stage.pv.name()),
         ("NODE", stage.a.name()),
         ("ATTACHMENT", attachment.name()),
-        ("DEPLOYMENT", deployment.name()),
         ("FINALIZER", &stage.finalizer()),
     ]);
     shell.arg("-exuc").arg(format!("kubectl() {{ \"$KUBECTL\" \"$@\"; }}\n{}", blocks.concat()));

@@ -83,8 +83,11 @@ fn failed<'a>(trail: &mut Trail<'a>, case: &Case, attachment: &'a Attachment, er
             format!("kubectl attachments retry --driver {}", case.driver),
         ),
     };
-    let usual =
-        format!("{scope}{} The attacher retries; to hurry it: {retry}", advice::for_controller_error(error.kind));
+    let step = match error.kind {
+        Other | Unregistered if !error.text.contains("rpc error") => "The attacher itself refuses. Fix what it names.",
+        kind => advice::for_controller_error(kind),
+    };
+    let usual = format!("{scope}{step} The attacher retries; to hurry it: {retry}");
     if !attachment.core.meta.deleting {
         trail.link(AttachFailed, message, usual);
         return Ok(());

@@ -59,6 +59,7 @@ pub fn follow<'a>(trail: &mut Trail<'a>, case: &Case<'a>) -> Followed {
 
 /// Nothing is in the way of a pod that has its volume, but its data may be in danger and its next start may fail.
 fn mounted<'a>(trail: &mut Trail<'a>, case: &Case<'a>) -> Followed {
+    trail.aside(|trail| volume::is_deleted(trail, case))?;
     trail.aside(|trail| place::conflict(trail, case))?;
     trail.aside(|trail| driver::is_unregistered(trail, case))?;
     trail.aside(|trail| is_not_in_node_status(trail, case))?;

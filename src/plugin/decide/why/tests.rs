@@ -297,6 +297,7 @@ const INCIDENTS: &[Incident] = &[
     (WEB, |w| { ready(w); mount_error(w, "no such disk"); w.edit::<CsiNode>("b").drivers[0].node_id = "id-a".into() }, NodeIDShared, "id-a"),
     (WEB, |w| { ready(w); w.web().startup = Startup::Mounted(Some("CreateContainerConfigError: bad subPath".into())) }, MountFailed, "subPath"),
     (WEB, |w| { ready(w); w.web().startup = Startup::Mounted(Some("ErrImagePull: mountpoint:1".into())) }, VolumesNotTheCause, "ErrImagePull"),
+    (WEB, |w| w.request("a").error = error("it belongs to another driver"), AttachFailed, "The attacher itself"),
     (WEB, |w| w.attach("a").written = NOW - 60, NotInNodeStatus, "Wait."),
     (WEB, |w| w.web().volumes[0].source = PodSource::Ephemeral("other".into()), DriverNotRegistered, "this one has disk.example.com"),
     (WEB, |w| { in_tree(w); w.edit::<CsiNode>("a").migrated = vec!["kubernetes.io/aws-ebs".into()] }, DriverNotRegistered, "ebs.csi.aws.com"),
@@ -385,7 +386,7 @@ fn one_cause_is_told_once_and_two_are_not_merged() {
         }
     });
     let reports = world.decide(|snapshot| explain(snapshot, Of::Node, "ns", "a", NOW)).unwrap();
-    assert_eq!(Vec::from_iter(verdict::verdicts(&reports).iter().map(|it| it.pods)), [2, 1]);
+    assert_eq!(Vec::from_iter(verdict::verdicts(&reports).iter().map(|it| it.pods.len())), [2, 1]);
 }
 
 /// Each read runs the decision again, so reads that grew with the pods would make it quadratic.
