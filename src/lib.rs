@@ -3,6 +3,7 @@
 //! The library exists for the two programs of this package, and offers nothing but their entry points.
 
 mod cache;
+mod check;
 mod config;
 mod controller;
 mod csi;

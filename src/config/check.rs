@@ -22,7 +22,7 @@ const MIN_RETRY_INTERVAL: Duration = Duration::from_millis(5);
 const MIN_RESYNC: Duration = Duration::from_secs(1);
 
 pub fn settings(flags: Flags, ignored: &[OsString], pod_namespace: impl FnOnce() -> String) -> Checked<Config> {
-    let Flags { feature_gates, driver, pace, api, election, http, log, version: _ } = flags;
+    let Flags { feature_gates, driver, pace, api, election, http, log, version: _, check: _ } = flags;
     let mut warnings = Vec::new();
     if !ignored.is_empty() {
         warnings.push(format!("flags end at the first argument that is no flag, so these are ignored: {ignored:?}"));
@@ -69,6 +69,7 @@ pub fn settings(flags: Flags, ignored: &[OsString], pod_namespace: impl FnOnce()
         http: http_settings(http)?,
         log: LogSettings { verbosity: log.v, format: log.logging_format },
         warnings,
+        check: None,
     })
 }
 

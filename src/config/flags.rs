@@ -3,11 +3,17 @@
 use clap::{Arg, ArgAction, Command, CommandFactory, Parser};
 use jiff::SignedDuration;
 
-use super::values::{Pairs, boolean, duration, float, gates, labels, signed, unsigned, verbosity};
+use super::{
+    ReportFormat,
+    values::{Pairs, boolean, duration, float, gates, labels, signed, unsigned, verbosity},
+};
 use crate::telemetry::LogFormat;
 
 /// The value name of a boolean flag, which takes a value only after `=`.
 const SWITCH: &str = "BOOL";
+/// That of `--check`, whose value is optional in the same way.
+const REPORT: &str = "text|json";
+const WITHOUT_EFFECT: &str = "Accepted and ignored";
 
 pub fn command() -> Command {
     Flags::command().mut_args(|flag| match is_switch(&flag) {
@@ -17,7 +23,20 @@ pub fn command() -> Command {
 }
 
 pub fn is_switch(flag: &Arg) -> bool {
-    flag.get_value_names().is_some_and(|names| names == [SWITCH])
+    flag.get_value_names().is_some_and(|names| names == [SWITCH] || names == [REPORT])
+}
+
+pub fn is_without_effect(flag: &Arg) -> bool {
+    flag.get_help_heading() == Some(WITHOUT_EFFECT)
+}
+
+/// No value turns the check off, so a command line that has `--check` never starts an attacher.
+fn report_format(text: &str) -> Result<ReportFormat, &'static str> {
+    match text {
+        "true" | "text" => Ok(ReportFormat::Text),
+        "json" => Ok(ReportFormat::Json),
+        _ => Err("expected text or json"),
+    }
 }
 
 /// Attaches and detaches the volumes of one CSI driver, as Kubernetes' VolumeAttachments ask.
@@ -37,6 +56,9 @@ pub struct Flags {
     /// Print the version and exit
     #[arg(long, value_name = SWITCH, value_parser = boolean, action = ArgAction::Set, default_value = "false")]
     pub version: bool,
+    /// Change nothing: report whether this attacher could take over with the other flags, and exit
+    #[arg(long, value_name = REPORT, value_parser = report_format)]
+    pub check: Option<ReportFormat>,
     /// MutableCSINodeAllocatableCount=false drops errorCode; ReleaseLeaderElectionOnExit=false keeps the Lease on exit
     #[arg(long, value_name = "NAME=BOOL,...", value_parser = gates)]
     pub feature_gates: Vec<Pairs<bool>>,
@@ -181,6 +203,6 @@ fn without_effect() -> impl Iterator<Item = Arg> {
         "stderrthreshold",
         "vmodule",
     ];
-    let flag = |name, value| Arg::new(name).long(name).value_name(value).help_heading("Accepted and ignored");
+    let flag = |name, value| Arg::new(name).long(name).value_name(value).help_heading(WITHOUT_EFFECT);
     SWITCHES.map(|name| flag(name, SWITCH)).into_iter().chain(VALUED.map(|name| flag(name, "VALUE")))
 }

@@ -8,7 +8,7 @@ mod values;
 
 use std::{collections::BTreeMap, ffi::OsString, path::PathBuf, time::Duration};
 
-use clap::FromArgMatches;
+use clap::{Arg, ArgMatches, Command, FromArgMatches, parser::ValueSource};
 
 use crate::telemetry::{HttpSettings, LogSettings};
 pub use check::socket_path;
@@ -48,6 +48,24 @@ pub struct Config {
     pub log: LogSettings,
     /// What was ignored or adjusted, to be logged once logging is up.
     pub warnings: Vec<String>,
+    /// With this, the process only looks and reports.
+    pub check: Option<Check>,
+}
+
+/// What `--check` needs to know of the command line, besides the settings.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Check {
+    pub format: ReportFormat,
+    /// The names of the flags that were given, whatever their values.
+    pub given: Vec<String>,
+    /// Those of them that are accepted only because the Go attacher has them.
+    pub without_effect: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ReportFormat {
+    Text,
+    Json,
 }
 
 impl Config {
@@ -95,21 +113,32 @@ pub enum Exit {
 pub fn parse(args: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Config, Exit> {
     let mut command = flags::command();
     let Respelled { flags, ignored } = spelling::respell(&mut command, args.into_iter().skip(1).map(Into::into))?;
-    let flags = command
-        .try_get_matches_from(flags)
-        .and_then(|matches| Flags::from_arg_matches(&matches))
-        .map_err(|error| Exit::Invalid(one_line(&error)))?;
+    let invalid = |error| Exit::Invalid(one_line(&error));
+    let matches = command.try_get_matches_from_mut(flags).map_err(invalid)?;
+    let flags = Flags::from_arg_matches(&matches).map_err(invalid)?;
     if flags.version {
         return Err(Exit::Version);
     }
-    check::settings(flags, &ignored, pod_namespace).map_err(Exit::Invalid)
+    let check = flags.check.map(|format| Check {
+        format,
+        given: given_flags(&command, &matches, |_| true),
+        without_effect: given_flags(&command, &matches, flags::is_without_effect),
+    });
+    let config = check::settings(flags, &ignored, pod_namespace).map_err(Exit::Invalid)?;
+    Ok(Config { check, ..config })
+}
+
+fn given_flags(command: &Command, matches: &ArgMatches, is_wanted: fn(&Arg) -> bool) -> Vec<String> {
+    let is_given = |flag: &Arg| matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine);
+    let given = command.get_arguments().filter(|flag| is_given(flag) && is_wanted(flag));
+    given.filter_map(Arg::get_long).map(str::to_owned).collect()
 }
 
 fn one_line(error: &clap::Error) -> String {
     error.to_string().trim_start_matches("error: ").split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-fn pod_namespace() -> String {
+pub fn pod_namespace() -> String {
     let mounted = || std::fs::read_to_string("/var/run/secrets/kubernetes.io/serviceaccount/namespace").ok();
     std::env::var("POD_NAMESPACE")
         .ok()

@@ -1,6 +1,6 @@
 //! Rewrites the spellings of Go's `flag` package as `--name=value`, which clap reads in only one way.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
 use clap::Command;
 
@@ -31,11 +31,24 @@ pub fn respell(command: &mut Command, args: impl Iterator<Item = OsString>) -> R
         let value = match value {
             Some(value) => value.to_owned(),
             None if is_switch(known) => true.to_string(),
-            None => text(args.next().ok_or_else(|| Exit::Invalid(format!("--{name} needs a value")))?)?,
+            None => {
+                let value = args.next_if(|value| !is_check(value));
+                text(value.ok_or_else(|| Exit::Invalid(format!("--{name} needs a value")))?)?
+            }
         };
         flags.push(format!("--{name}={value}"));
     }
-    Ok(Respelled { flags, ignored: args.collect() })
+    let ignored: Vec<_> = args.collect();
+    if ignored.iter().any(|arg| is_check(arg)) {
+        return Err(Exit::Invalid(format!("flags end before {ignored:?}, so --check would be ignored; put it first")));
+    }
+    Ok(Respelled { flags, ignored })
+}
+
+/// Whoever writes `--check` expects that nothing changes. To overlook it would start a second attacher.
+fn is_check(arg: &OsStr) -> bool {
+    let arg = arg.to_string_lossy();
+    matches!(arg.split('=').next(), Some("-check" | "--check"))
 }
 
 fn text(arg: OsString) -> Result<String, Exit> {

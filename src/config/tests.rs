@@ -18,6 +18,17 @@ fn names() -> Vec<String> {
 }
 
 #[test]
+fn a_check_is_never_overlooked() {
+    let format = |line| config(line).check.map(|check| check.format);
+    assert_eq!(format("-check --leader-election true"), Some(ReportFormat::Text));
+    assert_eq!(format("--check=json"), Some(ReportFormat::Json));
+    for line in ["--leader-election true --check", "-- -check=json", "--default-fstype --check", "--check=false"] {
+        let parsed = super::parse(["csi-attacher"].into_iter().chain(line.split(' ')));
+        assert!(matches!(parsed, Err(Exit::Invalid(_))), "{line}");
+    }
+}
+
+#[test]
 fn the_defaults_are_gos() {
     let seconds = Duration::from_secs;
     let expected = Config {
@@ -41,6 +52,7 @@ fn the_defaults_are_gos() {
         http: None,
         log: LogSettings { verbosity: 0, format: LogFormat::Text },
         warnings: vec![],
+        check: None,
     };
     assert_eq!(config(""), expected);
     assert_eq!(

@@ -5,11 +5,13 @@ mod client;
 mod controller;
 mod fence;
 mod identity;
+mod inspector;
 mod node;
 mod port;
 mod status;
 
 pub use client::{Client, Observer};
+pub use inspector::Inspector;
 pub use node::NodeVolume;
 #[cfg(test)]
 pub use port::Condition;

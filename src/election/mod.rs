@@ -4,7 +4,7 @@
 
 #[cfg(test)]
 mod fixtures;
-mod lease;
+pub(crate) mod lease;
 mod machine;
 mod settings;
 mod term;

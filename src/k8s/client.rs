@@ -32,7 +32,10 @@ pub struct Client {
 impl Client {
     /// `rate` applies to neither watches nor Events.
     pub fn new(client: kube::Client, rate: Option<Rate>) -> Self {
-        let sender = Sender::new(client, rate);
+        Self::over(Sender::new(client, rate))
+    }
+
+    pub(super) fn over(sender: Sender) -> Self {
         Self { recorder: Recorder::start(&sender), sender }
     }
 

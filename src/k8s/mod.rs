@@ -6,6 +6,7 @@ mod error;
 mod events;
 #[cfg(test)]
 mod fixtures;
+mod inspector;
 mod kinds;
 pub mod leases;
 mod list;
@@ -20,5 +21,6 @@ mod watch;
 
 pub use client::Client;
 pub use error::ApiError;
+pub use inspector::{Access, Inspector};
 pub use port::{ApiServer, Freshness, Resource, Warning, Watch, WatchEvent, Write};
 pub use rate::Rate;

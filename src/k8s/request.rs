@@ -10,6 +10,7 @@ use http::{
     Method, Response, StatusCode,
     header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER},
 };
+use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
 use kube::{Resource, api::GetParams, client::Body, core::Status};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -69,6 +70,13 @@ impl Request {
         Some(Self { method: Method::POST, body, ..Self::object(action, collection::<K>(Some(namespace))?) })
     }
 
+    /// Asks what our own account may do.
+    pub fn review(review: &Value) -> Self {
+        let url = SelfSubjectAccessReview::url_path(&(), None);
+        let body = Some((JSON, review.to_string().into()));
+        Self { method: Method::POST, body, ..Self::object("create selfsubjectaccessreviews".into(), url) }
+    }
+
     fn about<K: Resource<DynamicType = ()>>(
         verb: &str,
         namespace: Option<&str>,
@@ -83,7 +91,7 @@ impl Request {
 }
 
 /// kube checks names, but only escapes a namespace.
-fn collection<K: Resource<DynamicType = ()>>(namespace: Option<&str>) -> Option<String> {
+pub fn collection<K: Resource<DynamicType = ()>>(namespace: Option<&str>) -> Option<String> {
     let invalid = namespace.is_some_and(|namespace| matches!(namespace, "" | "." | "..") || namespace.contains('/'));
     (!invalid).then(|| K::url_path(&(), namespace))
 }
@@ -93,17 +101,23 @@ fn collection<K: Resource<DynamicType = ()>>(namespace: Option<&str>) -> Option<
 pub struct Sender {
     client: kube::Client,
     rate: Option<Arc<Mutex<Rate>>>,
+    is_dry_run: bool,
 }
 
 impl Sender {
     pub fn new(client: kube::Client, rate: Option<Rate>) -> Self {
         let rate = rate.map(|rate| Arc::new(Mutex::new(rate)));
-        Self { client, rate }
+        Self { client, rate, is_dry_run: false }
+    }
+
+    /// The API server judges each of its writes, and stores none.
+    pub fn dry_run(client: kube::Client) -> Self {
+        Self { client, rate: None, is_dry_run: true }
     }
 
     /// The same connections under other limits.
     pub fn with_rate(&self, rate: Option<Rate>) -> Self {
-        Self::new(self.client.clone(), rate)
+        Self { is_dry_run: self.is_dry_run, ..Self::new(self.client.clone(), rate) }
     }
 
     /// The object in the reply, or `None` if there is no such object.
@@ -147,8 +161,11 @@ impl Sender {
     }
 
     async fn send(&self, request: &Request) -> Result<Response<Body>, ApiError> {
-        let mut head =
-            http::Request::builder().method(&request.method).uri(&request.url).header(ACCEPT, request.accept);
+        let mut url = request.url.clone();
+        if self.is_dry_run && request.method != Method::GET {
+            url += if url.contains('?') { "&dryRun=All" } else { "?dryRun=All" };
+        }
+        let mut head = http::Request::builder().method(&request.method).uri(url).header(ACCEPT, request.accept);
         if request.is_bulk {
             head = head.extension(Bulk);
         }

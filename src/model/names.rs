@@ -13,6 +13,7 @@ pub const MARK_ANNOTATION: &str = "external-attacher/mounted";
 /// Any change of its value ends the attachment's backoff.
 pub const RETRY_ANNOTATION: &str = "external-attacher/retry";
 pub const MIGRATED_TO_ANNOTATION: &str = "pv.kubernetes.io/migrated-to";
+pub const LEASE_PREFIX: &str = "external-attacher-leader-";
 
 pub fn sanitise(name: &str) -> String {
     let mut clean: String = name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
@@ -27,7 +28,7 @@ pub fn finalizer(driver: &str) -> String {
 }
 
 pub fn lease(driver: &str) -> String {
-    sanitise(&format!("external-attacher-leader-{driver}"))
+    sanitise(&format!("{LEASE_PREFIX}{driver}"))
 }
 
 /// The name under which Kubernetes creates, and the kubelet looks for, a VolumeAttachment.

@@ -17,3 +17,8 @@ pub fn replace_active(text: &str, replacement: impl Fn(char) -> String) -> Strin
 pub fn plain(text: &str) -> String {
     replace_active(text, |character| character.escape_default().to_string())
 }
+
+/// For a document that has active characters only within double quotes, apart from the ends of its lines.
+pub fn escape_in_quotes(document: &str) -> String {
+    replace_active(document, |it| if it == '\n' { "\n".into() } else { format!("\\u{:04x}", u32::from(it)) })
+}

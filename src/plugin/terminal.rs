@@ -14,7 +14,7 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 pub use crate::model::printable::plain;
-use crate::model::printable::{is_active, replace_active};
+use crate::model::printable::{escape_in_quotes, is_active};
 
 const ERASE_LINE: &str = "\r\x1b[K";
 
@@ -63,11 +63,6 @@ pub fn yaml(value: &impl Serialize) -> Result<String> {
     }
     // The library takes some active characters for letters, and YAML has escapes only within double quotes.
     Ok(escape_in_quotes(&serde_saphyr::to_string_with_options(&Quoted(&serde_json::to_value(value)?), options())?))
-}
-
-/// For a document that has active characters only within double quotes, apart from the ends of its lines.
-fn escape_in_quotes(document: &str) -> String {
-    replace_active(document, |it| if it == '\n' { "\n".into() } else { format!("\\u{:04x}", u32::from(it)) })
 }
 
 /// Puts each string that has an active character in double quotes.

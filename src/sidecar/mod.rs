@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 
 use crate::{
+    check,
     config::{self, ApiRate, Config, Exit},
     controller::Context,
     csi, election,
@@ -35,6 +36,9 @@ pub fn run() -> ExitCode {
             return ExitCode::SUCCESS;
         }
     };
+    if let Some(request) = &config.check {
+        return check::run(&config, request);
+    }
     let metrics = Metrics::new();
     let _flush = telemetry::init(config.log, metrics.dropped_log_lines());
     // One thread does, as nearly all time goes to waiting.

@@ -2,6 +2,7 @@
 
 mod admission;
 mod backoff;
+mod check;
 mod client;
 mod connections;
 mod crashes;

@@ -21,21 +21,24 @@ pub enum Feature {
     OutOfServiceTaint,
     /// `errorCode` in an attachment's status.
     ErrorCode,
+    ValidatingAdmissionPolicy,
 }
 
 impl Feature {
-    const EACH: [Self; 6] = [
+    const EACH: [Self; 7] = [
         Self::AwsMigration,
         Self::EphemeralVolumes,
         Self::FsGroupPolicy,
         Self::ReadWriteOncePod,
         Self::OutOfServiceTaint,
         Self::ErrorCode,
+        Self::ValidatingAdmissionPolicy,
     ];
 
     /// Its gate, and the minor versions that have it but need the gate opened. A gate is removed some time after.
     fn gate(self) -> (&'static str, Range<u16>) {
         match self {
+            Self::ValidatingAdmissionPolicy => ("ValidatingAdmissionPolicy", 30..30),
             Self::AwsMigration => ("CSIMigrationAWS", 14..23),
             Self::EphemeralVolumes => ("GenericEphemeralVolume", 19..21),
             Self::FsGroupPolicy => ("CSIVolumeFSGroupPolicy", 19..20),
