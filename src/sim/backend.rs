@@ -130,6 +130,12 @@ impl Backend {
         self.pending_at(pair).any(|(call, _)| call.operation == Operation::Attach)
     }
 
+    /// How many disks are on `machine`, or on their way there.
+    pub fn disks_on(&self, machine: &Text) -> usize {
+        let attaching = self.pending.values().filter(|(call, _)| call.operation == Operation::Attach);
+        self.published.iter().chain(attaching.map(|(call, _)| &call.pair)).filter(|place| place.1 == *machine).count()
+    }
+
     pub fn is_pending(&self, number: usize) -> bool {
         self.pending.contains_key(&number)
     }

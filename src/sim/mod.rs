@@ -16,6 +16,7 @@ mod store;
 mod storm;
 mod tests;
 mod user;
+mod workload;
 mod world;
 
 use std::{cell::RefCell, future::poll_fn, ops::Deref, pin::pin, rc::Rc, task::ready, time::Duration};

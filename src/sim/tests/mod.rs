@@ -7,6 +7,7 @@ mod memory;
 mod orphans;
 mod outages;
 mod races;
+mod search;
 mod seeds;
 mod slow_lease;
 mod writers;

@@ -1,0 +1,91 @@
+//! The search for workloads in which we are behind the Go attacher. `SIM_WORKLOADS=7..8` replays one.
+
+use super::{seeds::for_each_seed, *};
+use crate::sim::{
+    backend::{NodeCalls, OwnBackoff},
+    workload::{Comparison, Health, Script, Trouble},
+};
+
+#[test]
+fn we_are_seldom_behind_the_go_attacher_and_well_ahead_on_the_whole() {
+    let results = for_each_seed("SIM_WORKLOADS", "0..200", |seed| Some(Comparison::of(&Script::random(seed))));
+    let mut behind: Vec<_> = results.iter().filter(|(_, it)| it.is_behind() || results.len() == 1).collect();
+    behind.sort_by(|(_, a), (_, b)| b.wait_ratio().total_cmp(&a.wait_ratio()));
+    for (seed, comparison) in &behind {
+        let Comparison { ours, go, .. } = comparison;
+        println!(
+            "\nReplay with: SIM_WORKLOADS={seed}..{} cargo test --lib seldom_behind -- --nocapture\n{}\n\
+             The mean pod waits {:.1?}, against {:.1?} with Go; {} calls against {}",
+            seed + 1,
+            Script::random(*seed),
+            ours.mean_wait,
+            go.mean_wait,
+            ours.calls,
+            go.calls,
+        );
+    }
+    let mean = |ratio: fn(&Comparison) -> f64| {
+        (results.iter().map(|(_, it)| ratio(it).ln()).sum::<f64>() / results.len() as f64).exp()
+    };
+    let (wait, calls) = (mean(Comparison::wait_ratio), mean(Comparison::call_ratio));
+    let behind = results.iter().filter(|(_, it)| it.is_behind()).count();
+    println!(
+        "\nBehind in {behind} of {}. Geometric means: {wait:.3} times the wait, {calls:.3} times the calls",
+        results.len()
+    );
+    assert!(100 * behind <= results.len() && (wait < 0.8 || results.len() == 1));
+}
+
+/// 30 pods of four volumes, each on a node of its own.
+fn pods_of_four() -> Script {
+    let mut script = Script::plain(30, "");
+    (0..30).for_each(|node| script.add_pod(Duration::ZERO, 4, None, Some(node)));
+    script
+}
+
+#[test]
+fn a_pods_volumes_stay_together_and_so_do_a_drivers_batches() {
+    let plain = Comparison::of(&pods_of_four());
+    assert!(plain.wait_ratio() <= 1.1, "{plain:?}");
+
+    let mut script = pods_of_four();
+    script.traits.node_calls = NodeCalls::Merged;
+    let merged = Comparison::of(&script);
+    assert!(merged.ours.updates <= merged.go.updates * 5 / 4, "{merged:?}");
+}
+
+#[test]
+fn healthy_volumes_pass_fifty_failing_nodes() {
+    let mut script = Script::plain(51, "--retry-interval-start=200ms --retry-interval-max=200ms");
+    script.nodes[..50].fill(Health::Failing(Script::FOR_EVER));
+    (0..50).for_each(|node| script.add_pod(Duration::ZERO, 1, None, Some(node)));
+    script.add_pod(7 * SECOND, 6, None, Some(50));
+    let comparison = Comparison::of(&script);
+    assert!(comparison.wait_ratio() < 1.0, "{comparison:?}");
+}
+
+#[test]
+fn one_hopeless_volume_does_not_keep_its_node_in_a_drivers_own_backoff() {
+    let waits = (0..20).map(|seed| {
+        let mut script = Script { seed, ..Script::plain(1, "") };
+        script.traits.own_backoff = OwnBackoff::ForNode;
+        (0..10).for_each(|at| script.add_pod(at * 20 * SECOND, 1, None, Some(0)));
+        script.pods[0].is_hopeless = true;
+        let comparison = Comparison::of(&script);
+        assert!(comparison.ours.end < 10 * MINUTE, "{comparison:?}");
+        comparison.wait_ratio()
+    });
+    assert!(waits.sum::<f64>() / 20.0 < 1.0);
+}
+
+#[test]
+fn with_a_grace_pods_start_soon_after_an_outage() {
+    for (flags, seconds) in [("", 50), ("--transient-error-grace=10m", 15)] {
+        let mut script = Script::plain(30, flags);
+        script.trouble = Trouble::Outage(Duration::ZERO..150 * SECOND, Code::Unavailable);
+        (0..30).for_each(|node| script.add_pod(node as u32 * 4 * SECOND, 1, None, Some(node)));
+        // The mean pod came 92 s before the end.
+        let further_wait = Comparison::of(&script).ours.mean_wait - 92 * SECOND;
+        assert!(further_wait < seconds * SECOND, "{flags}: {further_wait:?}");
+    }
+}

@@ -1,0 +1,104 @@
+//! Gives our attacher and the model of the Go attacher the same work, and measures how long pods wait.
+
+mod manager;
+mod script;
+mod storage;
+
+use std::{cell::RefCell, rc::Rc, time::Duration};
+
+use futures::future::join_all;
+use tokio::time::{sleep, timeout};
+
+pub use self::script::{Health, Script, Trouble};
+use self::storage::Storage;
+use super::{SECOND, Sim, report, simulate, user::Kind};
+use crate::model::{Abilities, Driver};
+
+/// A pod that is not ready by then counts as ready then.
+const HORIZON: Duration = Duration::from_secs(7200);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Outcome {
+    pub mean_wait: Duration,
+    /// When the last pod was ready.
+    pub end: Duration,
+    pub calls: usize,
+    /// Of machines, by a driver that merges a node's calls.
+    pub updates: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Comparison {
+    pub ours: Outcome,
+    pub go: Outcome,
+    one_call: Duration,
+}
+
+impl Comparison {
+    /// Our calls are counted for at least as long as the Go attacher's.
+    pub fn of(script: &Script) -> Self {
+        let go = run(script, "go", Duration::ZERO);
+        Self { ours: run(script, "a", go.end), go, one_call: script.call_time }
+    }
+
+    pub fn wait_ratio(&self) -> f64 {
+        self.ours.mean_wait.div_duration_f64(self.go.mean_wait)
+    }
+
+    pub fn call_ratio(&self) -> f64 {
+        self.ours.calls as f64 / self.go.calls as f64
+    }
+
+    pub fn is_behind(&self) -> bool {
+        self.ours.mean_wait > self.go.mean_wait.mul_f64(1.15) + self.one_call || self.call_ratio() >= 1.5
+    }
+}
+
+/// The pod `go` is the Go attacher.
+fn run(script: &Script, pod: &'static str, at_least: Duration) -> Outcome {
+    let can = Abilities { publish: true, list_published_nodes: script.lists, ..Abilities::default() };
+    let mut outcome = None;
+    let world = simulate(script.seed, Driver::new("disk.example.com", can), script.config(), false, async |sim| {
+        set_up(&sim, script);
+        sim.start(pod);
+        sleep(SECOND).await;
+        let start = sim.elapsed();
+        let mut storage = Storage::new(script.clone(), start);
+        *sim.0.on_call.borrow_mut() = Box::new(move |call, backend| storage.answer(call, backend));
+
+        let waits = Rc::new(RefCell::new(Vec::new()));
+        let live = async |pod| {
+            let wait = timeout(HORIZON, manager::run_pod(&sim, script, pod)).await.unwrap_or(HORIZON);
+            waits.borrow_mut().push(wait);
+        };
+        let (counted, others): (Vec<_>, Vec<_>) = script.pods.iter().partition(|pod| script.can_start(pod));
+        let background = async {
+            join_all(others.into_iter().map(|pod| manager::run_pod(&sim, script, pod))).await;
+            std::future::pending().await
+        };
+        let measured = async {
+            join_all(counted.iter().copied().map(live)).await;
+            let end = sim.elapsed() - start;
+            sleep(at_least.saturating_sub(end)).await;
+            end
+        };
+        let end = tokio::select! { biased; end = background => end, end = measured => end };
+
+        let mean_wait = waits.borrow().iter().sum::<Duration>() / counted.len() as u32;
+        let backend = sim.backend.borrow();
+        outcome = Some(Outcome { mean_wait, end, calls: backend.calls.len(), updates: backend.updates });
+    });
+    assert_eq!(world.violation.borrow().as_ref(), None, "workload {}: {:?}", script.seed, report(&world));
+    outcome.unwrap()
+}
+
+fn set_up(sim: &Sim, script: &Script) {
+    sim.backend.borrow_mut().traits = script.traits;
+    (0..script.nodes.len()).for_each(|node| sim.add_node(&script::node_name(node)));
+    for pod in &script.pods {
+        for volume in pod.volume_names() {
+            sim.add_volume(&volume, Kind::default());
+            pod.from.inspect(|node| _ = sim.inherit(&volume, &script::node_name(*node)));
+        }
+    }
+}
