@@ -5,12 +5,12 @@ use std::sync::Arc;
 use tracing::{debug, info, trace, warn};
 
 use super::{
-    state::Key,
+    requests::Reach,
     worker::{Setback, Worker},
 };
 use crate::{
     csi::Connection,
-    k8s::{ApiServer, Freshness, Write},
+    k8s::{ApiServer, Freshness, Resource, Write},
     model::{Attachment, Change, Objects, Operation, PublishContext, Secrets, VolumeChange},
     reconcile::{
         attach::{self, Plan},
@@ -29,7 +29,7 @@ impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
         }
 
         let plan = self.plan(attachment, freshness, attach::plan).await?;
-        self.lock(attachment, &plan.target, [&plan.node_id])?;
+        self.lock(attachment, &plan.target, &plan.node_id, Reach::Disk)?;
         self.check_only_writer(attachment, &plan)?;
         // Before any finalizer, so that a missing Secret leaves nothing to undo.
         let secrets = self.read_secret(&plan.target).await?;
@@ -45,8 +45,7 @@ impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
     fn check_only_writer(&self, attachment: &Attachment, plan: &Plan) -> Result<(), Setback> {
         let state = &mut *self.state.borrow_mut();
         let holder = claims::other_writer(&state.cluster.view(), attachment, &plan.target, || state.orphans_of(plan));
-        let refused_for = holder.as_ref().map(|holder| (holder.node.clone(), attachment.meta.name.clone()));
-        state.cluster.memo(attachment).refused_for = refused_for;
+        state.cluster.memo(attachment).refused_for = holder.as_ref().map(|holder| holder.node.clone());
         holder.map_or(Ok(()), |holder| Err(Setback::Refused(holder.reason)))
     }
 
@@ -71,7 +70,10 @@ impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
         let is_held = attachment.meta.is_held_by(self.driver);
         let has_node_id = is_held && attachment.node_id.as_ref() == Some(&plan.node_id);
         if has_node_id && attachment.record() == plan.record.as_ref() {
-            return Ok(());
+            // No write shows that it is still there. Another replica may have detached it unseen: the last leader, or
+            // whoever made the listing lose the disk.
+            let may_be_gone = attachment.attached || !self.state.borrow().readiness.trusts(Resource::Attachments);
+            return if may_be_gone { self.check_unchanged(attachment).await } else { Ok(()) };
         }
         // Before the write, as a deletion may overtake it and be seen before its reply.
         self.memo(attachment, |memo| memo.wrote_finalizer |= !is_held);
@@ -138,7 +140,7 @@ impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
 
     /// The latest version of `attachment`, unless it is gone or being deleted.
     fn still_attaching(&self, attachment: &Attachment) -> Result<Arc<Attachment>, Setback> {
-        let current = self.state.borrow().cluster.attachment(&Key::of(attachment));
+        let current = self.state.borrow().cluster.attachment(&attachment.key());
         current.filter(|current| !current.meta.deleting).ok_or(Setback::Outdated)
     }
 }

@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use tracing::{debug, info, warn};
 
-use super::worker::{Setback, Worker};
+use super::{
+    requests::Reach,
+    worker::{Setback, Worker},
+};
 use crate::{
     csi::Connection,
     k8s::{ApiServer, Freshness},
-    model::{Attachment, CallError, Change, Operation, Secrets, Text},
+    model::{Attachment, CallError, Change, Code, Operation, Secrets, Text},
     reconcile::{
         Target, claims,
         detach::{self, Plan},
@@ -24,11 +27,11 @@ impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
         }
 
         let plan = self.plan(attachment, freshness, detach::plan).await?;
-        self.lock(attachment, &plan.target, plan.node_ids())?;
         for node_id in plan.node_ids() {
             if self.memo(attachment, |memo| memo.unpublished.contains(node_id)) {
                 continue;
             }
+            self.lock(attachment, &plan.target, node_id, self.reach(attachment, &plan, node_id))?;
             let secrets = self.read_secret(&plan.target).await?;
             // The cache may be old. By now the name may be a successor's, which has the disk on this very node.
             self.check_unchanged(attachment).await?;
@@ -79,6 +82,13 @@ impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
             reporter.orphan_not_unpublished(&plan.target, node_id, &error);
         }
         self.state.borrow_mut().earlier_id_left(attachment, &plan.target, node_id);
+    }
+
+    /// After a timeout the call may be going on in the driver anyway. Its retries must not hold up the failover from a
+    /// dead node, which they do not in the Go attacher.
+    fn reach(&self, attachment: &Attachment, plan: &Plan, node_id: &Text) -> Reach {
+        let has_timed_out = self.memo(attachment, |memo| memo.unpublish_error == Some(Code::DeadlineExceeded));
+        if has_timed_out && *node_id == plan.current_id { Reach::Node } else { Reach::Disk }
     }
 
     fn is_claimed(&self, target: &Target, node_id: &Text) -> bool {

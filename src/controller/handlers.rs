@@ -2,13 +2,10 @@
 
 use tokio::time::Instant;
 
-use super::{
-    queue::Job,
-    state::{Key, State},
-};
+use super::{queue::Job, state::State};
 use crate::{
     cache::{CacheEvent, Update},
-    model::{Attachment, Node, Objects, Operation, Place, Text, Volume},
+    model::{Attachment, Key, Node, Objects, Operation, Place, Text, Volume},
     reconcile::{Target, claims, volume},
 };
 
@@ -28,7 +25,9 @@ impl State {
     pub fn resync(&mut self) {
         let mut pending: Vec<_> = self.cluster.cache.pending(None).collect();
         pending.sort_by_key(|attachment| attachment.requested_at);
-        pending.iter().for_each(|attachment| self.enqueue(&Key::of(attachment)));
+        pending.iter().for_each(|attachment| self.enqueue(&attachment.key()));
+        // Those with a memo may have a repair due.
+        Vec::from_iter(self.cluster.memos.keys().cloned()).iter().for_each(|key| self.enqueue(key));
         self.resync_orphans();
         self.enqueue_leaving_volumes();
         self.changed.notify_one();
@@ -54,7 +53,7 @@ impl State {
     /// Publishes `attachment` again, although its status says attached.
     pub fn repair(&mut self, attachment: &Attachment) {
         self.cluster.memo(attachment).is_repair = true;
-        self.enqueue(&Key::of(attachment));
+        self.enqueue(&attachment.key());
     }
 
     pub fn enqueue_volume(&self, name: &Text) {
@@ -73,15 +72,15 @@ impl State {
         let view = self.cluster.view();
         let of_disk = handle.into_iter().flat_map(|handle| view.objects.attachments_of(view.disk(handle), Place::Any));
         let of_volume = volume.into_iter().flat_map(|name| view.objects.attachments_naming(name));
-        let is_refused = |it: &Attachment| view.memos.get(&it.meta.uid).is_some_and(|memo| memo.refused_for.is_some());
+        let is_refused = |it: &Attachment| view.memos.get(&it.key()).is_some_and(|memo| memo.refused_for.is_some());
         let mut refused: Vec<_> = of_disk.chain(of_volume).filter(|it| is_refused(it)).collect();
         refused.sort_by_key(|attachment| attachment.requested_at);
-        refused.iter().for_each(|attachment| self.attachment_queue.wake(&Key::of(attachment)));
+        refused.iter().for_each(|attachment| self.attachment_queue.wake(&attachment.key()));
     }
 
     fn attachment_changed(&mut self, update: &Update<Attachment>) {
         if let Some(before) = &update.before {
-            let after = self.cluster.attachment(&Key::of(before));
+            let after = self.cluster.attachment(&before.key());
             match &after {
                 Some(after) => self.attachment_edited(before, after),
                 None if before.is_released(&self.cluster.driver) => {}
@@ -96,18 +95,18 @@ impl State {
             }
         }
         if let Some(deleted) = update.deleted() {
-            self.enqueue(&Key::of(deleted));
+            self.enqueue(&deleted.key());
             deleted.volume_name().inspect(|name| self.wake_if_leaving(name));
         }
         if let Some(after) = &update.after {
             self.see_attached(after);
-            self.enqueue(&Key::of(after));
+            self.enqueue(&after.key());
         }
     }
 
     /// Someone else's change may have removed the cause of a failure. Our own must not cut a backoff short.
     fn attachment_edited(&mut self, before: &Attachment, after: &Attachment) {
-        let key = Key::of(after);
+        let key = after.key();
         let may_be_ours = self.attachment_queue.is_running(&key);
         let intent = |it: &Attachment| (it.meta.finalizers.clone(), it.node_id.clone(), it.record.clone());
         if before.retry != after.retry {
@@ -127,7 +126,7 @@ impl State {
         let Some(after) = &update.after else { return };
         if volume::may_end_failure(update.before.as_deref(), after, &self.cluster.driver) {
             for attachment in self.cluster.cache.attachments_naming(&after.meta.name) {
-                self.attachment_queue.wake(&Key::of(&attachment));
+                self.attachment_queue.wake(&attachment.key());
             }
             self.wake_if_leaving(&after.meta.name);
         }
@@ -136,17 +135,15 @@ impl State {
     fn node_changed(&mut self, Update { before, after, .. }: &Update<Node>) {
         if let Some(node) = after {
             for attachment in self.cluster.cache.pending(Some(&node.meta.name)) {
-                self.attachment_queue.wake(&Key::of(&attachment));
+                self.attachment_queue.wake(&attachment.key());
             }
         }
         // The attachments of a machine that is gone keep no volume off another node.
         let id_after = after.as_ref().and_then(|node| node.id.as_ref());
         if let Some(node) = before.as_ref().filter(|node| node.id.as_ref() != id_after) {
-            for (uid, memo) in &self.cluster.memos {
-                if let Some((_, name)) = memo.refused_for.as_ref().filter(|(holder, _)| *holder == node.meta.name) {
-                    self.attachment_queue.wake(&Key { uid: uid.clone(), name: name.clone() });
-                }
-            }
+            let refused =
+                self.cluster.memos.iter().filter(|(_, memo)| memo.refused_for.as_ref() == Some(&node.meta.name));
+            refused.for_each(|(key, _)| self.attachment_queue.wake(key));
         }
     }
 

@@ -11,15 +11,11 @@ use anyhow::ensure;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
-use super::{
-    orphans::Orphaned,
-    queue::Backoff,
-    state::{Key, State},
-};
+use super::{orphans::Orphaned, queue::Backoff, state::State};
 use crate::{
     config::Config,
     csi::Connection,
-    model::{Attachment, DiskKey, OrphanKind, Text},
+    model::{Attachment, DiskKey, Key, OrphanKind, Text},
     reconcile::{
         listing::{Comparison, Findings},
         message,
@@ -45,7 +41,7 @@ pub async fn run(state: &RefCell<State>, csi: &impl Connection, config: &Config)
         match list(state, csi, config.max_entries, &orphans).await {
             Ok(findings) => {
                 let state = &mut *state.borrow_mut();
-                findings.reached.iter().for_each(|attachment| state.attachment_queue.wake(&Key::of(attachment)));
+                findings.reached.iter().for_each(|attachment| state.attachment_queue.wake(&attachment.key()));
                 history.repair(state, &findings.missing, Backoff { start, max });
                 history.end_notes(state, &findings, orphans);
                 history.note(state, &findings);
@@ -95,7 +91,7 @@ struct History {
 impl History {
     fn repair(&mut self, state: &mut State, missing: &[Arc<Attachment>], backoff: Backoff) {
         let (mut listed_again, now) = (std::mem::take(&mut self.missing), Instant::now());
-        for key in missing.iter().map(|attachment| Key::of(attachment)) {
+        for key in missing.iter().map(|attachment| attachment.key()) {
             let (mut repairs, mut due) = listed_again.remove(&key).unwrap_or((0, now));
             let current = state.cluster.attachment(&key).filter(|current| current.attached && !current.meta.deleting);
             if let Some(attachment) = current.filter(|_| due <= now && state.task(&key).is_none()) {
@@ -106,7 +102,7 @@ impl History {
             self.missing.insert(key, (repairs, due));
         }
         for key in listed_again.into_keys() {
-            state.cluster.memos.entry(key.uid.clone()).and_modify(|memo| memo.is_repair = false);
+            state.cluster.memos.entry(key.clone()).and_modify(|memo| memo.is_repair = false);
             state.enqueue(&key);
         }
     }

@@ -53,8 +53,12 @@ impl Readiness {
         self.is_checked[Resource::Attachments as usize] && self.leads()
     }
 
+    pub fn is_failing(&self, resource: Resource) -> bool {
+        self.is_failing[resource as usize]
+    }
+
     /// Whether the cache of `resource` may stand in for a read.
     pub fn trusts(&self, resource: Resource) -> bool {
-        self.is_checked[resource as usize] && !self.is_failing[resource as usize]
+        self.is_checked[resource as usize] && !self.is_failing(resource)
     }
 }

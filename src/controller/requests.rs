@@ -6,7 +6,7 @@ use tracing::debug;
 
 use super::{
     queue::{CallEnd, Lock},
-    state::{Key, State},
+    state::State,
     worker::{Setback, Worker},
 };
 use crate::{
@@ -15,6 +15,13 @@ use crate::{
     model::{Attachment, CallError, Change, Code, Node, Objects, Secrets, Text, Volume},
     reconcile::{Memo, Refusal, Subject, Target, View, message},
 };
+
+/// Whose calls about a disk a lock keeps out.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    Node,
+    Disk,
+}
 
 impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
     /// Has `decide` look at the attachment with its CSINode and PersistentVolume. As in the Go attacher those come from
@@ -71,18 +78,15 @@ impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
         result.inspect_err(|_| debug!("The attachment has changed meanwhile"))
     }
 
-    /// Keeps other workers from calling about the disk on this node, and on any node if it is single-node.
-    pub fn lock<'a>(
-        &self,
-        attachment: &'a Attachment,
-        target: &Target,
-        node_ids: impl IntoIterator<Item = &'a Text>,
-    ) -> Result<(), Setback> {
+    /// Keeps other workers from calling about the disk on this node, and with `Reach::Disk` on any node if it is
+    /// single-node.
+    pub fn lock(&self, attachment: &Attachment, target: &Target, node_id: &Text, reach: Reach) -> Result<(), Setback> {
         let state = self.state.borrow();
         let disk = state.cluster.view().disk(&target.handle);
-        let on_node = node_ids.into_iter().chain([&attachment.node]).map(|name| Lock::DiskOn(disk, name.clone()));
-        let locks = (!target.is_multi_node).then_some(Lock::Disk(disk)).into_iter().chain(on_node);
-        let is_locked = state.attachment_queue.lock(&Key::of(attachment), locks.collect());
+        let on_node = [node_id, &attachment.node].map(|name| Lock::DiskOn(disk, name.clone()));
+        let locks =
+            (reach == Reach::Disk && !target.is_multi_node).then_some(Lock::Disk(disk)).into_iter().chain(on_node);
+        let is_locked = state.attachment_queue.lock(&attachment.key(), locks.collect());
         if is_locked { Ok(()) } else { Err(Setback::Locked) }
     }
 
@@ -97,7 +101,7 @@ impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
             Some(_) => CallEnd::Failed,
         };
         self.memo(attachment, |memo| memo.call_ended(error));
-        self.state.borrow().attachment_queue.call_ended(&Key::of(attachment), end);
+        self.state.borrow().attachment_queue.call_ended(&attachment.key(), end);
     }
 
     pub fn memo<T>(&self, attachment: &Attachment, with: impl FnOnce(&mut Memo) -> T) -> T {
@@ -106,13 +110,16 @@ impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
 
     /// It is read only while the cache may remember a machine that has been replaced.
     async fn node(&self, attachment: &Attachment) -> Result<Option<Arc<Node>>, Setback> {
+        let cached = || self.state.borrow().cluster.cache.node(&attachment.node);
         if self.state.borrow().readiness.trusts(Resource::Nodes) || !self.driver.can.publish {
-            return Ok(self.state.borrow().cluster.cache.node(&attachment.node));
+            return Ok(cached());
         }
         match self.api.node(self.driver, &attachment.node).await {
             Ok(node) => Ok(node.map(Arc::new)),
-            // A detach can do with the ID that was published to.
-            Err(_) if attachment.meta.deleting && attachment.node_id.is_some() => Ok(None),
+            // While CSINodes cannot be had at all, a detach goes by what is cached or stored, as in the Go attacher.
+            Err(_) if attachment.meta.deleting && self.state.borrow().readiness.is_failing(Resource::Nodes) => {
+                Ok(cached())
+            }
             Err(error) => Err(error.into()),
         }
     }

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     cache::Cache,
     config::Config,
-    model::{Attachment, Clock, Driver, Objects, Operation, Text, Uid},
+    model::{Attachment, Clock, Driver, Key, Objects, Operation, Text},
     reconcile::{Memo, Policy, View},
     telemetry::Metrics,
 };
@@ -42,14 +42,7 @@ pub struct Cluster {
     pub policy: Policy,
     pub cache: Cache,
     /// None outlives the term, since another replica may act before the next.
-    pub memos: BTreeMap<Uid, Memo>,
-}
-
-/// A key of the attachment queue. Names recur, and an attachment must inherit nothing from a namesake.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Key {
-    pub uid: Uid,
-    pub name: Text,
+    pub memos: BTreeMap<Key, Memo>,
 }
 
 /// What there is to do about a key.
@@ -99,7 +92,7 @@ impl State {
         let Some(attachment) = self.cluster.attachment(key) else {
             return self.orphans.remembered(key).filter(|_| readiness.has_caught_up()).map(Task::DetachFromMemory);
         };
-        let memo = memos.get(&key.uid);
+        let memo = memos.get(key);
         let is_due = attachment.is_pending(driver) || memo.is_some_and(Memo::is_attaching_again);
         if !is_due || !readiness.leads() || memo.is_some_and(|memo| memo.is_gone) {
             return None;
@@ -119,7 +112,7 @@ impl State {
             None => false,
         };
         if !is_needed && self.task(key).is_none() {
-            self.cluster.memos.remove(&key.uid);
+            self.cluster.memos.remove(key);
         }
     }
 }
@@ -136,13 +129,7 @@ impl Cluster {
     }
 
     pub fn memo(&mut self, attachment: &Attachment) -> &mut Memo {
-        self.memos.entry(attachment.meta.uid.clone()).or_default()
-    }
-}
-
-impl Key {
-    pub fn of(attachment: &Attachment) -> Self {
-        Self { uid: attachment.meta.uid.clone(), name: attachment.meta.name.clone() }
+        self.memos.entry(attachment.key()).or_default()
     }
 }
 

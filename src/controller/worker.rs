@@ -12,14 +12,14 @@ use tracing::{Instrument, debug, warn};
 use super::{
     queue::{Job, Next, Try},
     report,
-    state::{Key, State, Task},
+    state::{State, Task},
 };
 use crate::{
     config::Config,
     csi::Connection,
     election::Term,
     k8s::{ApiError, ApiServer, Freshness},
-    model::{Attachment, Change, Code, Driver, Failure, Operation},
+    model::{Attachment, Change, Code, Driver, Failure, Key, Operation},
     reconcile::{Refusal, message},
 };
 
@@ -141,7 +141,7 @@ impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
         }
         self.state.borrow().reporter.failed(attachment, &failure);
         if !self.withhold(attachment, &failure, code) {
-            self.write_error(&Key::of(attachment), failure).await;
+            self.write_error(&attachment.key(), failure).await;
         }
         next
     }
@@ -156,7 +156,7 @@ impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
             // An error that is there already must not be left to stand for this one.
             let is_quiet = failure.operation == Operation::Attach && !attachment.has_attach_error;
             memo.withheld = (is_transient && is_quiet && Instant::now() < until).then(|| failure.clone());
-            memo.withheld.is_some() && self.withheld.unbounded_send((Key::of(attachment), until)).is_ok()
+            memo.withheld.is_some() && self.withheld.unbounded_send((attachment.key(), until)).is_ok()
         })
     }
 
@@ -164,7 +164,7 @@ impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
     pub async fn write_withheld_errors(&self, withheld: UnboundedReceiver<(Key, Instant)>) {
         let write = async |(key, until): (Key, Instant)| {
             sleep_until(until).await;
-            let failure = self.state.borrow_mut().cluster.memos.get_mut(&key.uid).and_then(|memo| memo.withheld.take());
+            let failure = self.state.borrow_mut().cluster.memos.get_mut(&key).and_then(|memo| memo.withheld.take());
             if let Some(failure) = failure {
                 self.write_error(&key, failure).await;
             }

@@ -1,4 +1,4 @@
-use super::{Driver, Mark, Meta, PublishContext, Record, Spec, Text, Unreadable, Volume, disk, names};
+use super::{Driver, Mark, Meta, PublishContext, Record, Spec, Text, Uid, Unreadable, Volume, disk, names};
 
 /// A VolumeAttachment.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -22,6 +22,13 @@ pub struct Attachment {
     pub others_metadata: u64,
 }
 
+/// Stands for one attachment. Names recur, and an attachment must inherit nothing from a namesake.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    pub uid: Uid,
+    pub name: Text,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Source {
     /// The name of a PersistentVolume.
@@ -32,6 +39,10 @@ pub enum Source {
 }
 
 impl Attachment {
+    pub fn key(&self) -> Key {
+        Key { uid: self.meta.uid.clone(), name: self.meta.name.clone() }
+    }
+
     pub fn volume_name(&self) -> Option<&Text> {
         match &self.source {
             Source::Volume(name) => Some(name),

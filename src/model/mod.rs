@@ -23,7 +23,7 @@ use std::{
     sync::Arc,
 };
 
-pub use attachment::{Attachment, Change, Failure, Operation, Source};
+pub use attachment::{Attachment, Change, Failure, Key, Operation, Source};
 pub use call::{AccessMode, AccessType, CallError, Capability, Code, Publish, Unpublish};
 pub use disk::DiskKey;
 pub use driver::{Abilities, Driver};

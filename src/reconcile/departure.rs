@@ -47,5 +47,7 @@ fn may_be_another_pods_detach(last: &Attachment, memo: &Memo, witness: &Witness)
         Some(code) => code == Code::Aborted,
         None => due.elapsed() < timeout,
     };
-    looks_busy && witness.has_driver && memo.running != Some(Operation::Attach) && last.mark.is_none()
+    // A publish of ours may have come after that pod's unpublish.
+    let is_publishing = memo.running == Some(Operation::Attach) || memo.published.is_some();
+    looks_busy && witness.has_driver && !is_publishing && last.mark.is_none()
 }

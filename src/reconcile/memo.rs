@@ -18,8 +18,8 @@ pub struct Memo {
     pub is_repair: bool,
     /// A reply has shown it gone, and the watch has yet to.
     pub is_gone: bool,
-    /// The node that had its single-node volume when it was last refused, and its own name.
-    pub refused_for: Option<(Text, Text)>,
+    /// The node that had its single-node volume when it was last refused.
+    pub refused_for: Option<Text>,
 
     // How to tell of its failures.
     /// The last attempt ended because the API server did not answer.
@@ -34,7 +34,7 @@ pub struct Memo {
     publish_unanswered: bool,
     pub running: Option<Operation>,
     pub detach_due: Option<Instant>,
-    pub(super) unpublish_error: Option<Code>,
+    pub unpublish_error: Option<Code>,
 }
 
 impl Memo {

@@ -9,8 +9,8 @@ use super::{departure::Witness, *};
 use crate::{
     cache::Cache,
     model::{
-        Abilities, AccessModes, Attachment, CallError, Code, Driver, Mark, Node, Operation, Orphan, OrphanKind,
-        Profile, PublishContext, Record, SecretRef, Sensitive, Source, Uid, Volume, fixtures::*, names,
+        Abilities, AccessModes, Attachment, CallError, Code, Driver, Key, Mark, Node, Operation, Orphan, OrphanKind,
+        Profile, PublishContext, Record, SecretRef, Sensitive, Source, Volume, fixtures::*, names,
     },
 };
 
@@ -23,7 +23,7 @@ struct Case {
     volume: Option<Volume>,
     node: Option<Node>,
     others: Vec<Attachment>,
-    memos: BTreeMap<Uid, Memo>,
+    memos: BTreeMap<Key, Memo>,
 }
 
 fn case(attachment: Attachment) -> Case {
@@ -242,7 +242,8 @@ fn who_keeps_a_single_node_volume_off_a_second_node() {
         })
     };
     let answered = Memo::default().with_answer();
-    let unwritten = attaching().beside(intended("v", "m")).with(|it| _ = it.memos.insert("uid-v-m".into(), answered));
+    let unwritten =
+        attaching().beside(intended("v", "m")).with(|it| _ = it.memos.insert(intended("v", "m").key(), answered));
     for (name, case, expected) in [
         ("attached", attaching().beside(attached("v", "m")), [true, true]),
         ("attached but for the status", unwritten, [true, true]),

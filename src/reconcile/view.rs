@@ -3,14 +3,14 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::Memo;
-use crate::model::{Attachment, DiskKey, Driver, Node, Objects, Text, Uid, Volume};
+use crate::model::{Attachment, DiskKey, Driver, Key, Node, Objects, Text, Volume};
 
 #[derive(Clone, Copy)]
 pub struct View<'a> {
     pub driver: &'a Driver,
     pub policy: &'a Policy,
     pub objects: &'a dyn Objects,
-    pub memos: &'a BTreeMap<Uid, Memo>,
+    pub memos: &'a BTreeMap<Key, Memo>,
 }
 
 /// The flags that decisions depend on.
@@ -48,7 +48,7 @@ impl View<'_> {
 
     /// Whether its status says attached, or will as soon as we get to write it.
     pub fn is_attached(&self, attachment: &Attachment) -> bool {
-        attachment.attached || self.memos.get(&attachment.meta.uid).is_some_and(|memo| memo.published.is_some())
+        attachment.attached || self.memos.get(&attachment.key()).is_some_and(|memo| memo.published.is_some())
     }
 }
 

@@ -16,12 +16,13 @@ use tokio::time::Instant;
 
 use crate::{
     controller::{
-        state::{Key, State},
+        requests::Reach,
+        state::State,
         worker::{Setback, Worker},
     },
     csi::Connection,
     k8s::ApiServer,
-    model::{Attachment, Code, DiskKey, Text, names},
+    model::{Attachment, Code, DiskKey, Key, Text, names},
     reconcile::{Target, View, claims},
 };
 
@@ -55,13 +56,13 @@ struct Planned {
 impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
     /// Makes the next call that is planned for `attachment`.
     pub async fn detach_from_memory(&self, attachment: &Arc<Attachment>) -> Result<(), Setback> {
-        let key = Key::of(attachment);
+        let key = attachment.key();
         let Some((target, call)) = self.state.borrow().orphans.memory.next_call(&key) else { return Ok(()) };
         if call.due > Instant::now() {
             return Err(Setback::Until(call.due));
         }
 
-        self.lock(attachment, &target, [&call.node_id])?;
+        self.lock(attachment, &target, &call.node_id, Reach::Disk)?;
         let secrets = self.read_secret(&target).await?;
         // The cache may have yet to show that the note was forgotten, or that a successor has come.
         self.read_volume(attachment).await?;
@@ -117,7 +118,7 @@ impl State {
             let is_same_machine = other.attachment.node == attachment.node || other.attachment.records(node_id);
             other.attachment.meta.uid != attachment.meta.uid && (is_same_machine || !other.target.is_multi_node)
         };
-        for key in Vec::from_iter(memory.of_disk(disk).filter(|it| reaches(it)).map(|it| Key::of(&it.attachment))) {
+        for key in Vec::from_iter(memory.of_disk(disk).filter(|it| reaches(it)).map(|it| it.attachment.key())) {
             // The note of this very ID is about to end, so nothing is left to an operator.
             self.orphans.memory.drop_calls(&key, |call| call.node_id == *node_id);
             self.give_up(&key);
@@ -185,7 +186,7 @@ impl Memory {
     }
 
     fn remember(&mut self, view: &View, attachment: &Arc<Attachment>, target: &Target) -> &mut Remembered {
-        let (key, disk) = (Key::of(attachment), view.disk(&target.handle));
+        let (key, disk) = (attachment.key(), view.disk(&target.handle));
         self.by_disk.entry(disk).or_default().insert(key.clone());
         self.by_key.entry(key).or_insert_with(|| Remembered {
             attachment: attachment.clone(),

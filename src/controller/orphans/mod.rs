@@ -12,15 +12,12 @@ mod notes;
 use std::{sync::Arc, time::Duration};
 
 use self::{memory::Memory, notes::Notes};
-use super::{
-    queue::Lock,
-    state::{Key, State},
-};
+use super::{queue::Lock, state::State};
 use crate::{
     cache::Update,
     config::Config,
     k8s::Resource,
-    model::{Attachment, Clock, DiskKey, Meta, Objects, Operation, Orphan, OrphanKind, OrphanNotes, Text, Volume},
+    model::{Attachment, Clock, DiskKey, Key, Meta, Objects, Operation, Orphan, OrphanKind, OrphanNotes, Text, Volume},
     reconcile::{
         Memo, Target, attach, claims,
         departure::{self, Departure, Witness},
@@ -55,7 +52,7 @@ impl State {
         let deleted_event = update.deleted_event.as_ref().filter(is_same);
         let last = deleted_event.or(update.after.as_ref().filter(is_same)).unwrap_or(before);
         let (view, unknown) = (self.cluster.view(), Memo::default());
-        let memo = view.memos.get(&last.meta.uid).unwrap_or(&unknown);
+        let memo = view.memos.get(&last.key()).unwrap_or(&unknown);
         let witness = Witness {
             has_caught_up: self.readiness.has_caught_up(),
             has_driver: self.readiness.may_call(),
@@ -67,7 +64,7 @@ impl State {
 
         // The operator has forced it away to get the disk elsewhere, so its unpublish must not hold that up.
         if let Some(target) = target.as_ref().filter(|_| memo.running == Some(Operation::Detach)) {
-            self.attachment_queue.unlock(&Key::of(last), &Lock::Disk(view.disk(&target.handle)));
+            self.attachment_queue.unlock(&last.key(), &Lock::Disk(view.disk(&target.handle)));
         }
         let Some(Departure { node_ids, was_never_attached }) = departure else { return };
         let Some(target) = target else {

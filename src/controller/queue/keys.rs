@@ -60,6 +60,7 @@ enum Stage {
 
 struct Run {
     slot: Slot,
+    since: Instant,
     disk: Option<DiskKey>,
     call: Option<CallEnd>,
     /// Something has changed that its worker may have missed.
@@ -155,7 +156,8 @@ impl<K: Ord + Clone> Keys<K> {
         let entry = self.entries.get_mut(&key)?;
         debug_assert!(matches!(entry.stage, Stage::Ready), "a key is with one worker at a time");
         let work = self.metrics.start(entry.ready_since.elapsed());
-        let run = Run { slot, disk: None, call: None, is_woken: false, restart: None, _work: work };
+        let run =
+            Run { slot, since: Instant::now(), disk: None, call: None, is_woken: false, restart: None, _work: work };
         entry.stage = Stage::Running(Box::new(run));
         Some((key, entry.job.clone(), entry.kind))
     }
@@ -224,7 +226,7 @@ impl<K: Ord + Clone> Keys<K> {
             due: None,
             failures: (0, 0),
             has_called: false,
-            ration: Ration::default(),
+            ration: Ration::new(self.turns),
         };
         self.entries.insert(key.clone(), entry);
         self.make_ready(key, Try::First);
@@ -238,7 +240,8 @@ impl<K: Ord + Clone> Keys<K> {
         let due = match (next, pending) {
             (Next::At(due), _) => due,
             (Next::Retry, Some(due)) => due,
-            (Next::Retry, None) => now + self.pace.backoff.next(own),
+            // A call that hung has waited already.
+            (Next::Retry, None) => now.max(run.since + self.pace.backoff.next(own)),
             (Next::RetrySoon, _) => now + self.pace.backoff.brief().next(api),
             (Next::Forget | Next::Locked, _) => now,
         };

@@ -2,7 +2,8 @@
 //!
 //! - There are three lines: attaches, detaches and doubtful work. Doubtful are retries, what Kubernetes does not wait
 //!   for, and all work of a *suspect* node, which has had no success since a call timed out. A worker serves the line
-//!   that has the fewest workers, and those of doubtful work count fourfold.
+//!   that has the fewest workers, and those of doubtful work count fourfold. Doubtful work is only ever put off: it
+//!   passes no older key.
 //! - For two timeouts after a node has become suspect, the node with the fewest workers goes first in its line. That
 //!   finds out how wide the outage is.
 //! - The last tenth of the workers takes nothing that may well hang with the rest.
@@ -133,11 +134,14 @@ impl<K: Clone> Order<K> {
             return None;
         }
         let is_reserved = self.running() - self.running_reserved >= self.open_workers();
-        let candidates = LINES.into_iter().filter_map(|line| {
+        let [attach, detach, doubtful] = LINES.map(|line| {
             let (number, name) = if is_reserved { self.first_for_reserve(line) } else { self.first_of(line) }?;
             let weight = if line == Line::Doubtful { DOUBTFUL_WEIGHT } else { 1 };
             Some((self.running_by_line[line as usize] * weight, *number, line, name))
         });
+        let is_oldest = |number| [attach, detach].iter().flatten().all(|(_, other, ..)| number < *other);
+        let doubtful = doubtful.filter(|(_, number, ..)| is_oldest(*number));
+        let candidates = [attach, detach, doubtful].into_iter().flatten();
         let (_, number, line, name) = candidates.min_by_key(|(share, number, ..)| (*share, *number))?;
         let (key, operation, is_retry) = self.update(&name.clone(), |node| node.start(number))??;
         self.waiting -= 1;

@@ -128,9 +128,9 @@ async fn for_two_timeouts_after_one_the_nodes_take_turns_and_a_suspect_counts_as
 }
 
 #[test]
-fn each_wait_is_a_half_to_three_halves_of_a_doubling_one_and_at_most_the_maximum() {
+fn each_wait_is_spread_around_a_doubling_one_and_at_most_the_maximum() {
     fastrand::seed(1);
-    for (failures, least, most) in [(0, 50, 150), (1, 100, 300), (3, 400, 1000), (u32::MAX, 500, 1000)] {
+    for (failures, least, most) in [(0, 50, 120), (1, 100, 240), (3, 400, 960), (u32::MAX, 500, 1000)] {
         let waits = BTreeSet::from_iter((0..500).map(|_| BACKOFF.next(&mut { failures }).as_secs()));
         let (first, last) = (*waits.first().unwrap(), *waits.last().unwrap());
         assert!((least..least * 11 / 10).contains(&first) && (most * 9 / 10..=most).contains(&last), "{first} {last}");
@@ -186,17 +186,23 @@ async fn a_success_wakes_one_key_of_its_disk_or_else_of_its_node_but_none_that_t
     queue.end("b1", CallEnd::Failed).add("a3").take();
     queue.lock("a3");
     assert_eq!(queue.end("a3", CallEnd::Succeeded).take(), "b1");
-    assert_eq!(["a4", "a5", "a6"].map(|key| queue.succeed(key).take()), ["a1", "a2", ""]);
+    assert_eq!(["a4", "a5", "a6"].map(|key| queue.succeed(key).take()), ["a2", "a1", ""]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_retry_that_succeeds_also_wakes_two_on_other_nodes() {
+async fn a_retry_that_succeeds_also_wakes_two_more_node_after_node() {
     let mut queue = Queue::new(9);
     queue.fail("a1 a2 b1 b2 c1 d1");
     assert_eq!(queue.succeed("z1").take(), "");
     queue.0.wake(&"d1".into());
     queue.take();
-    assert_eq!(queue.end("d1", CallEnd::Succeeded).take(), "a1 b1");
+    assert_eq!(queue.end("d1", CallEnd::Succeeded).take(), "a2 b2");
+
+    let mut queue = Queue::new(4);
+    queue.add("a1 a2 a3 a4").take();
+    queue.end("a1 a2 a3 a4", CallEnd::TimedOut).0.wake(&"a1".into());
+    queue.take();
+    assert_eq!(queue.end("a1", CallEnd::Succeeded).take(), "a4 a3", "even if they hung");
 }
 
 #[tokio::test(start_paused = true)]
@@ -221,7 +227,25 @@ async fn early_tries_are_rationed_except_after_a_detach() {
 #[tokio::test(start_paused = true)]
 async fn an_early_try_that_met_another_retry_of_its_node_does_not_count() {
     let mut queue = Queue::new(4);
-    queue.fail("a1 a2").succeed("a3").0.wake(&"a2".into());
-    assert_eq!(queue.take(), "a1 a2");
-    assert_eq!(queue.end("a1", CallEnd::Failed).end("a2", CallEnd::Succeeded).take(), "a1");
+    queue.fail("a1 a2").succeed("a3").0.wake(&"a1".into());
+    assert_eq!(queue.take(), "a2 a1");
+    assert_eq!(queue.end("a2", CallEnd::Failed).end("a1", CallEnd::Succeeded).take(), "a2");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_passes_no_older_key_and_the_time_of_its_call_counts_towards_its_wait() {
+    let mut queue = Queue::new(2);
+    queue.add("r1 a1 a2 a3").take();
+    advance(2 * BACKOFF.start).await;
+    assert_eq!(queue.end("r1", CallEnd::Failed).take(), "a2");
+    assert_eq!(queue.end("a1 a2", CallEnd::Succeeded).take(), "a3 r1");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_has_only_waited_for_an_object_is_not_doubtful() {
+    let mut queue = Queue::new(1);
+    queue.add("a1").take();
+    queue.0.give_back(&"a1".into(), Next::Retry);
+    queue.0.wake(&"a1".into());
+    assert_eq!(queue.0.take().unwrap().2, Try::First);
 }

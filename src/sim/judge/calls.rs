@@ -1,7 +1,7 @@
 //! Judges each call when it begins, and each unpublish when it takes a disk away.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     rc::{Rc, Weak},
     time::Duration,
 };
@@ -31,6 +31,7 @@ pub struct Calls {
     confirmed: BTreeMap<Pair, Duration>,
     /// How the last unpublish ended, and when it was sent.
     unpublished: BTreeMap<Pair, (Code, Duration)>,
+    timed_out: BTreeSet<Pair>,
 }
 
 struct Open {
@@ -92,10 +93,13 @@ impl Judge {
             _ => Reason::Other,
         };
         if !process.is_go {
-            self.check_any_call(world, process, call, has_secret);
+            self.check_any_call(world, process, call, reason, has_secret);
         }
         if !process.is_go && call.operation == Operation::Attach {
             self.check_publish(world, process, call);
+        }
+        if process.is_go && call.operation == Operation::Attach && !self.is_accounted_for(world, &call.pair) {
+            self.leaks.excuse(world.backend.borrow().place(&call.pair));
         }
         let awaited = Rc::new(());
         let open = Open { pair: call.pair.clone(), term: process.term(), reason, awaited: Rc::downgrade(&awaited) };
@@ -109,7 +113,10 @@ impl Judge {
         match call.operation {
             Operation::Attach if code == Code::Ok => _ = self.calls.confirmed.insert(call.pair.clone(), call.at),
             Operation::Attach => {}
-            Operation::Detach => _ = self.calls.unpublished.insert(call.pair.clone(), (code, call.at)),
+            Operation::Detach => {
+                self.calls.unpublished.insert(call.pair.clone(), (code, call.at));
+                self.calls.timed_out.extend((code == Code::DeadlineExceeded).then(|| call.pair.clone()));
+            }
         }
     }
 
@@ -134,7 +141,7 @@ impl Judge {
         self.unpublished(world, call, taken, term);
     }
 
-    fn check_any_call(&self, world: &World, process: &Process, call: &Call, has_secret: bool) {
+    fn check_any_call(&self, world: &World, process: &Process, call: &Call, reason: Reason, has_secret: bool) {
         let disk = Some(&call.pair.0);
         let is_alone = world.processes.borrow().iter().all(|other| other.id == process.id || !other.leads());
         let holds_lease = !process.is_elected || self.lease_writer == process.id;
@@ -145,15 +152,19 @@ impl Judge {
         let is_same_node = |open: &Open| open.pair.0 == call.pair.0 && node_of(&open.pair.1) == node_of(&call.pair.1);
         world.require(!running.clone().any(is_same_node), "two calls at once for one disk and node", disk);
 
-        // The detach of an attachment that was forced away holds up nothing.
-        let is_wanted = |open: &Open| self.lives_of(&open.pair.0).any(|it| it.is_held && it.names(&open.pair.1));
-        let is_locking = |open: &Open| matches!(open.reason, Reason::Other | Reason::FromMemory) || is_wanted(open);
-        let is_second = running.clone().any(|open| open.pair.0 == call.pair.0 && is_locking(open));
-        let is_multi_node = world.backend.borrow().is_multi_node(&call.pair.0);
-        let was_forced =
-            self.lives_of(&call.pair.0).any(|it| !it.is_held && it.last_seen + world.config.timeout > call.at);
-        let is_excused = was_forced && running.clone().all(|open| open.reason != Reason::FromMemory);
-        world.require(is_multi_node || !is_second || is_excused, "two calls at once for a single-node volume", disk);
+        // An ordinary detach holds up nothing once it has timed out, or its attachment is forced away.
+        let is_locking = |pair: &Pair, reason| {
+            let is_wanted =
+                |life: &Life| life.is_held && life.deleted.is_some() && life.attachment.node == node_of(&pair.1);
+            let was_forced = |life: &Life| !life.is_held && life.last_seen + LONGEST_PREPARATION > call.at;
+            let has_timed_out =
+                self.calls.timed_out.iter().any(|it| it.0 == pair.0 && node_of(&it.1) == node_of(&pair.1));
+            matches!(reason, Reason::Other | Reason::FromMemory)
+                || !has_timed_out && self.lives_of(&pair.0).any(is_wanted) && !self.lives_of(&pair.0).any(was_forced)
+        };
+        let is_second = running.clone().any(|open| open.pair.0 == call.pair.0 && is_locking(&open.pair, open.reason));
+        let is_shared = world.backend.borrow().is_multi_node(&call.pair.0) || !is_locking(&call.pair, reason);
+        world.require(is_shared || !is_second, "two calls at once for a single-node volume", disk);
 
         let volume = self.volumes.get(&call.pair.0).and_then(|(volume, _)| volume.spec.as_ref().ok());
         let needs_secret = volume.is_some_and(|spec| spec.profile.publish_secret.is_some());
@@ -167,7 +178,8 @@ impl Judge {
         world.require(is_current, "a publish to a node ID from before the term", Some(disk));
 
         let mut own = self.lives_of(disk).filter(|life| life.names(node_id));
-        world.require(own.clone().next().is_some(), "a publish that no attachment has recorded", Some(disk));
+        let is_of_term = |life: &Life| life.exists || life.last_seen >= process.terms.get().1;
+        world.require(own.clone().any(is_of_term), "a publish for an attachment that went before the term", Some(disk));
         let is_protected = |life: &Life| {
             let Some((volume, since)) = life.attachment.volume_name().and_then(|it| self.volumes.get(it)) else {
                 return true;
@@ -235,7 +247,7 @@ impl Judge {
             return Reason::EarlierId;
         }
         world.reach("an unpublish from memory");
-        let is_gone = |life: &&Life| !life.is_held && life.deleted.is_some() && life.attached.is_none();
+        let is_gone = |life: &&Life| !life.is_held && life.deleted.is_some() && !life.attachment.attached;
         let is_asked_for = self.lives_of(disk).filter(is_gone).any(|life| {
             let is_in_term = life.last_seen >= process.terms.get().1;
             is_in_term && is_for_it(&life.attachment)
@@ -249,11 +261,13 @@ impl Judge {
         let (registered, since) = self.nodes.get(&attachment.node).cloned().unwrap_or_default();
         let long_ago = world.elapsed().saturating_sub(LONGEST_PREPARATION);
         let may_be_unseen = !since.is_zero() && (since > long_ago || !process.has_followed(Resource::Nodes, long_ago));
-        let is_first_call = self.is_latest_unpublished(attachment, node_id);
+        let is_annotated = attachment.node_id.as_ref() == Some(node_id);
+        let is_latest =
+            self.is_latest_unpublished(attachment, node_id) && (is_annotated || node_of(node_id) == attachment.node);
+        // A CSINode that cannot be read leaves the annotation too.
+        let is_unread = !process.has_followed(Resource::Nodes, process.terms.get().1) && is_annotated;
         registered.as_ref().or(attachment.node_id.as_ref()) == Some(node_id)
-            || may_be_unseen && is_first_call && node_of(node_id) == attachment.node
-            || !process.has_followed(Resource::Nodes, process.terms.get().1)
-                && attachment.node_id.as_ref() == Some(node_id)
+            || (may_be_unseen || is_unread) && is_latest
     }
 
     /// Whether no later ID of its node has been unpublished since the deletion of `attachment`.

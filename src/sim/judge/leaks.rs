@@ -113,7 +113,8 @@ impl Judge {
         }
 
         let backend = world.backend.borrow();
-        if !backend.is_published(pair) && !backend.is_attaching(pair) {
+        // After force, a publish may yet be made on the word of a cache.
+        if !backend.is_published(pair) && !backend.is_attaching(pair) && actor != Actor::User {
             return;
         }
         // As in Go, an ID that only the annotation holds is forgotten when the node gets another.

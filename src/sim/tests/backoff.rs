@@ -52,7 +52,7 @@ fn failures_back_off_whatever_resyncs_relists_and_wake_ups_happen() {
         let woken = times.iter().position(|time| (100.0..100.1).contains(time)).expect("the woken try");
         times.remove(woken);
         for (pair, nominal) in times.windows(2).zip([10.0, 20.0, 40.0, 80.0, 160.0, 300.0, 300.0]) {
-            assert!((0.5 * nominal..f64::min(1.5 * nominal, 300.0) + 0.1).contains(&(pair[1] - pair[0])), "{times:?}");
+            assert!((0.5 * nominal..f64::min(1.2 * nominal, 300.0) + 0.1).contains(&(pair[1] - pair[0])), "{times:?}");
         }
         assert!(times.len() >= 8);
     });

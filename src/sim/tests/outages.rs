@@ -28,7 +28,7 @@ impl Sim {
 }
 
 #[test]
-fn detaches_get_half_of_a_backlog_and_repairs_go_on() {
+fn detaches_get_half_of_a_backlog_and_repairs_pass_none_of_it() {
     scenario("--timeout=60s --reconcile-sync=5s", async |sim| {
         sim.start("a");
         let (old, lost) = (sim.fleet("old", 20, 10), sim.fleet("lost", 10, 10));
@@ -43,7 +43,7 @@ fn detaches_get_half_of_a_backlog_and_repairs_go_on() {
         sim.until(|| sim.backend.borrow().calls.len() >= before + 200).await;
         let count =
             |kind| sim.backend.borrow().calls[before..][..200].iter().filter(|it| it.pair.0.starts_with(kind)).count();
-        assert!((80..=120).contains(&count("old")) && count("lost") >= 10, "{:?}", ["old", "new", "lost"].map(count));
+        assert!((80..=120).contains(&count("old")) && count("lost") == 0, "{:?}", ["old", "new", "lost"].map(count));
     });
 }
 
@@ -149,17 +149,18 @@ fn a_shared_volume_attaches_while_its_detach_hangs_on_a_replaced_node() {
 
 #[test]
 fn a_node_that_has_recovered_is_served_under_endless_healthy_load() {
-    for slots in [2, 10] {
-        scenario(&format!("--worker-threads={slots}"), async |sim| {
+    for workers in [1, 2, 10] {
+        scenario(&format!("--worker-threads={workers}"), async |sim| {
             sim.start("a");
             sim.kill_dead_nodes(3000);
             let stuck = sim.fleet("dead", 1, 1);
-            sim.pass(MOMENT).await;
-            sim.fleet("fine", 10, 5 * slots);
-            sim.pass(TIMEOUT + SECOND / 2).await;
-            sim.on_call(|_| Answer::ok(3000));
-            assert!(sim.all_attached(&stuck).await <= 5 * TIMEOUT, "{slots} slots");
-            assert!(sim.published().len() < 40 * slots, "the load has not ended");
+            // Work comes a little faster than it is done.
+            for round in 0..60 {
+                sim.pass(Duration::from_millis(2900)).await;
+                sim.fleet(&format!("fine{round}n"), workers, 1);
+                (round == 6).then(|| sim.on_call(|_| Answer::ok(3000)));
+            }
+            assert!(sim.is_attached(&stuck[0]), "{workers} workers");
         });
     }
 }

@@ -1,4 +1,5 @@
-//! The search for workloads in which we are behind the Go attacher. `SIM_WORKLOADS=7..8` replays one.
+//! The search for workloads in which we are behind the Go attacher. `SIM_WORKLOADS=7..8` replays one, and
+//! `SIM_CALLS=1` shows its calls.
 
 use super::{seeds::for_each_seed, *};
 use crate::sim::{
@@ -66,16 +67,15 @@ fn healthy_volumes_pass_fifty_failing_nodes() {
 
 #[test]
 fn one_hopeless_volume_does_not_keep_its_node_in_a_drivers_own_backoff() {
-    let waits = (0..20).map(|seed| {
+    for seed in 0..20 {
         let mut script = Script { seed, ..Script::plain(1, "") };
         script.traits.own_backoff = OwnBackoff::ForNode;
         (0..10).for_each(|at| script.add_pod(at * 20 * SECOND, 1, None, Some(0)));
         script.pods[0].is_hopeless = true;
         let comparison = Comparison::of(&script);
-        assert!(comparison.ours.end < 10 * MINUTE, "{comparison:?}");
-        comparison.wait_ratio()
-    });
-    assert!(waits.sum::<f64>() / 20.0 < 1.0);
+        println!("{comparison:?}");
+        assert!(!comparison.is_behind(), "{comparison:?}");
+    }
 }
 
 #[test]

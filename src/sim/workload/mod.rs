@@ -22,6 +22,7 @@ pub struct Outcome {
     pub mean_wait: Duration,
     /// When the last pod was ready.
     pub end: Duration,
+    /// Until then.
     pub calls: usize,
     /// Of machines, by a driver that merges a node's calls.
     pub updates: usize,
@@ -35,10 +36,8 @@ pub struct Comparison {
 }
 
 impl Comparison {
-    /// Our calls are counted for at least as long as the Go attacher's.
     pub fn of(script: &Script) -> Self {
-        let go = run(script, "go", Duration::ZERO);
-        Self { ours: run(script, "a", go.end), go, one_call: script.call_time }
+        Self { go: run(script, "go"), ours: run(script, "a"), one_call: script.call_time }
     }
 
     pub fn wait_ratio(&self) -> f64 {
@@ -55,39 +54,41 @@ impl Comparison {
 }
 
 /// The pod `go` is the Go attacher.
-fn run(script: &Script, pod: &'static str, at_least: Duration) -> Outcome {
+fn run(script: &Script, pod: &'static str) -> Outcome {
     let can = Abilities { publish: true, list_published_nodes: script.lists, ..Abilities::default() };
-    let mut outcome = None;
-    let world = simulate(script.seed, Driver::new("disk.example.com", can), script.config(), false, async |sim| {
-        set_up(&sim, script);
-        sim.start(pod);
-        sleep(SECOND).await;
-        let start = sim.elapsed();
-        let mut storage = Storage::new(script.clone(), start);
-        *sim.0.on_call.borrow_mut() = Box::new(move |call, backend| storage.answer(call, backend));
+    let (mut outcome, shows_calls) = (None, std::env::var_os("SIM_CALLS").is_some());
+    let world =
+        simulate(script.seed, Driver::new("disk.example.com", can), script.config(), shows_calls, async |sim| {
+            set_up(&sim, script);
+            sim.start(pod);
+            sleep(SECOND).await;
+            let start = sim.elapsed();
+            let mut storage = Storage::new(script.clone(), start);
+            *sim.0.on_call.borrow_mut() = Box::new(move |call, backend| storage.answer(call, backend));
 
-        let waits = Rc::new(RefCell::new(Vec::new()));
-        let live = async |pod| {
-            let wait = timeout(HORIZON, manager::run_pod(&sim, script, pod)).await.unwrap_or(HORIZON);
-            waits.borrow_mut().push(wait);
-        };
-        let (counted, others): (Vec<_>, Vec<_>) = script.pods.iter().partition(|pod| script.can_start(pod));
-        let background = async {
-            join_all(others.into_iter().map(|pod| manager::run_pod(&sim, script, pod))).await;
-            std::future::pending().await
-        };
-        let measured = async {
-            join_all(counted.iter().copied().map(live)).await;
-            let end = sim.elapsed() - start;
-            sleep(at_least.saturating_sub(end)).await;
-            end
-        };
-        let end = tokio::select! { biased; end = background => end, end = measured => end };
+            let waits = Rc::new(RefCell::new(Vec::new()));
+            let live = async |pod| {
+                let wait = timeout(HORIZON, manager::run_pod(&sim, script, pod)).await.unwrap_or(HORIZON);
+                waits.borrow_mut().push(wait);
+            };
+            let (counted, others): (Vec<_>, Vec<_>) = script.pods.iter().partition(|pod| script.can_start(pod));
+            let background = async {
+                join_all(others.into_iter().map(|pod| manager::run_pod(&sim, script, pod))).await;
+                std::future::pending().await
+            };
+            let measured = async {
+                join_all(counted.iter().copied().map(live)).await;
+                sim.elapsed() - start
+            };
+            let end = tokio::select! { biased; end = background => end, end = measured => end };
 
-        let mean_wait = waits.borrow().iter().sum::<Duration>() / counted.len() as u32;
-        let backend = sim.backend.borrow();
-        outcome = Some(Outcome { mean_wait, end, calls: backend.calls.len(), updates: backend.updates });
-    });
+            let mean_wait = waits.borrow().iter().sum::<Duration>() / counted.len() as u32;
+            let backend = sim.backend.borrow();
+            outcome = Some(Outcome { mean_wait, end, calls: backend.calls.len(), updates: backend.updates });
+        });
+    for (time, line) in world.history.iter().flat_map(RefCell::take).filter(|(_, line)| line.contains(" calls to ")) {
+        println!("{:8.3} {line}", time.as_secs_f64());
+    }
     assert_eq!(world.violation.borrow().as_ref(), None, "workload {}: {:?}", script.seed, report(&world));
     outcome.unwrap()
 }
