@@ -5,6 +5,8 @@ pub mod capability;
 pub mod claims;
 pub mod departure;
 pub mod detach;
+#[cfg(test)]
+mod growth;
 pub mod listing;
 mod memo;
 pub mod message;

@@ -249,3 +249,18 @@ async fn a_key_that_has_only_waited_for_an_object_is_not_doubtful() {
     queue.0.wake(&"a1".into());
     assert_eq!(queue.0.take().unwrap().2, Try::First);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_thousand_waiters_for_one_disk_are_each_taken_twice_at_most() {
+    let (mut queue, mut takes) = (Queue::new(4), 0);
+    queue.add_many("a", 1000, "");
+    let mut holder = None;
+    for _ in 0..1000 {
+        while let Some((key, ..)) = queue.0.take() {
+            takes += 1;
+            holder = queue.lock(&key).then_some(key).or(holder);
+        }
+        queue.end(&holder.take().unwrap(), CallEnd::Succeeded);
+    }
+    assert!(takes < 2000 && !queue.0.is_busy(), "{takes}");
+}

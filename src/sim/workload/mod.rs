@@ -4,9 +4,9 @@ mod manager;
 mod script;
 mod storage;
 
-use std::{cell::RefCell, rc::Rc, time::Duration};
+use std::{cell::RefCell, future::pending, time::Duration};
 
-use futures::future::join_all;
+use futures::{FutureExt, future::join_all};
 use tokio::time::{sleep, timeout};
 
 pub use self::script::{Health, Script, Trouble};
@@ -20,9 +20,7 @@ const HORIZON: Duration = Duration::from_secs(7200);
 #[derive(Clone, Copy, Debug)]
 pub struct Outcome {
     pub mean_wait: Duration,
-    /// When the last pod was ready.
-    pub end: Duration,
-    /// Until then.
+    /// Until the last pod was ready.
     pub calls: usize,
     /// Of machines, by a driver that merges a node's calls.
     pub updates: usize,
@@ -62,29 +60,21 @@ fn run(script: &Script, pod: &'static str) -> Outcome {
             set_up(&sim, script);
             sim.start(pod);
             sleep(SECOND).await;
-            let start = sim.elapsed();
-            let mut storage = Storage::new(script.clone(), start);
+            let mut storage = Storage::new(script.clone(), sim.elapsed());
             *sim.0.on_call.borrow_mut() = Box::new(move |call, backend| storage.answer(call, backend));
 
-            let waits = Rc::new(RefCell::new(Vec::new()));
-            let live = async |pod| {
-                let wait = timeout(HORIZON, manager::run_pod(&sim, script, pod)).await.unwrap_or(HORIZON);
-                waits.borrow_mut().push(wait);
-            };
+            let live = async |pod| timeout(HORIZON, manager::run_pod(&sim, script, pod)).await.unwrap_or(HORIZON);
             let (counted, others): (Vec<_>, Vec<_>) = script.pods.iter().partition(|pod| script.can_start(pod));
-            let background = async {
-                join_all(others.into_iter().map(|pod| manager::run_pod(&sim, script, pod))).await;
-                std::future::pending().await
+            let background = join_all(others.into_iter().map(|pod| manager::run_pod(&sim, script, pod)));
+            let waits = tokio::select! {
+                biased;
+                never = background.then(|_| pending()) => never,
+                waits = join_all(counted.into_iter().map(live)) => waits,
             };
-            let measured = async {
-                join_all(counted.iter().copied().map(live)).await;
-                sim.elapsed() - start
-            };
-            let end = tokio::select! { biased; end = background => end, end = measured => end };
 
-            let mean_wait = waits.borrow().iter().sum::<Duration>() / counted.len() as u32;
+            let mean_wait = waits.iter().sum::<Duration>() / waits.len() as u32;
             let backend = sim.backend.borrow();
-            outcome = Some(Outcome { mean_wait, end, calls: backend.calls.len(), updates: backend.updates });
+            outcome = Some(Outcome { mean_wait, calls: backend.calls.len(), updates: backend.updates });
         });
     for (time, line) in world.history.iter().flat_map(RefCell::take).filter(|(_, line)| line.contains(" calls to ")) {
         println!("{:8.3} {line}", time.as_secs_f64());
