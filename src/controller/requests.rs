@@ -114,14 +114,15 @@ impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
         if self.state.borrow().readiness.trusts(Resource::Nodes) || !self.driver.can.publish {
             return Ok(cached());
         }
-        match self.api.node(self.driver, &attachment.node).await {
-            Ok(node) => Ok(node.map(Arc::new)),
-            // While CSINodes cannot be had at all, a detach goes by what is cached or stored, as in the Go attacher.
-            Err(_) if attachment.meta.deleting && self.state.borrow().readiness.is_failing(Resource::Nodes) => {
-                Ok(cached())
-            }
-            Err(error) => Err(error.into()),
-        }
+        let error = match self.api.node(self.driver, &attachment.node).await {
+            Ok(node) => return Ok(node.map(Arc::new)),
+            Err(error) => error,
+        };
+        // While CSINodes cannot be had at all, a detach goes by the stored ID. If the cache has another, either may be
+        // the older one.
+        let is_disputed = cached().is_some_and(|node| node.id.is_some() && node.id != attachment.node_id);
+        let is_unavailable = self.state.borrow().readiness.is_failing(Resource::Nodes);
+        if attachment.meta.deleting && is_unavailable && !is_disputed { Ok(cached()) } else { Err(error.into()) }
     }
 }
 

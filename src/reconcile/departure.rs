@@ -43,11 +43,11 @@ pub fn judge(view: &View, last: &Attachment, memo: &Memo, witness: &Witness) -> 
 /// Without leader election another pod may be at work, as in a rolling update, and its clean detach looks like force.
 fn may_be_another_pods_detach(last: &Attachment, memo: &Memo, witness: &Witness) -> bool {
     let (Some(timeout), Some(due)) = (witness.rival_timeout, memo.detach_due) else { return false };
-    let looks_busy = match memo.unpublish_error {
-        Some(code) => code == Code::Aborted,
-        None => due.elapsed() < timeout,
-    };
     // A publish of ours may have come after that pod's unpublish.
     let is_publishing = memo.running == Some(Operation::Attach) || memo.published.is_some();
-    looks_busy && witness.has_driver && !is_publishing && last.mark.is_none()
+    let looks_busy = match memo.unpublish_error {
+        Some(code) => code == Code::Aborted,
+        None => due.elapsed() < timeout && !is_publishing,
+    };
+    looks_busy && witness.has_driver && last.mark.is_none()
 }

@@ -234,8 +234,19 @@ impl Judge {
 
         let is_for_it = |it: &Attachment| it.node == node_of(node_id) || it.node_ids().any(|id| id == node_id);
         let is_due = |it: &Attachment| it.meta.deleting && it.meta.is_held_by(&world.driver) && it.mark.is_none();
+        let is_gone = |life: &&Life| !life.is_held && life.deleted.is_some() && !life.attachment.attached;
+        let is_of_term = |life: &&Life| life.last_seen >= process.terms.get().1;
+        let remembered = || self.lives_of(disk).filter(is_gone).filter(is_of_term).map(|life| &life.attachment);
+        let is_asked_for = remembered().any(is_for_it);
+        // A call from memory reads the name too, and may find a successor that is being deleted.
+        let is_remembered = remembered().any(|it| it.recorded_ids().contains(node_id));
+        let explains = |it: &Attachment| {
+            !is_remembered
+                || it.recorded_ids().contains(node_id)
+                || self.would_go_unpublish(world, process, it, node_id)
+        };
         let mut reads = self.calls.reads.iter().filter(|((reader, _), it)| *reader == process.id && is_due(it));
-        let read = reads.find(|(_, it)| self.disks.get(&it.meta.uid) == Some(disk) && is_for_it(it));
+        let read = reads.find(|(_, it)| self.disks.get(&it.meta.uid) == Some(disk) && is_for_it(it) && explains(it));
         if let Some(attachment) = read.map(|(key, _)| key.clone()).and_then(|key| self.calls.reads.remove(&key)) {
             if self.would_go_unpublish(world, process, &attachment, node_id) {
                 return Reason::Detach;
@@ -247,11 +258,6 @@ impl Judge {
             return Reason::EarlierId;
         }
         world.reach("an unpublish from memory");
-        let is_gone = |life: &&Life| !life.is_held && life.deleted.is_some() && !life.attachment.attached;
-        let is_asked_for = self.lives_of(disk).filter(is_gone).any(|life| {
-            let is_in_term = life.last_seen >= process.terms.get().1;
-            is_in_term && is_for_it(&life.attachment)
-        });
         world.require(is_asked_for, "an unpublish that no deletion has asked for", Some(disk));
         Reason::FromMemory
     }

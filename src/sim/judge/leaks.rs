@@ -122,10 +122,18 @@ impl Judge {
         let is_as_in_go = actor == Actor::Go || actor != Actor::User && !life.records(node_id) && is_superseded;
         let causes = self.leaks.causes.get(&backend.place(pair));
         let is_overtaken = causes.into_iter().flatten().any(|it| !matches!(it, Cause::Dropped { .. }));
+        // The detach left the disk to another attachment, which has since been forced away and has a cause of its own.
+        let is_heir = |other: &Life| {
+            let has_outlived = life.deleted.is_some_and(|deleted| other.last_seen >= deleted);
+            other.attachment.meta.uid != life.attachment.meta.uid && other.names(node_id) && has_outlived
+        };
+        let was_handed_on = causes.is_some_and(|causes| !causes.is_empty()) && self.lives_of(disk).any(is_heir);
         let witness = leader.filter(|leader| leader.has_caught_up());
         let cause = match witness {
             _ if is_as_in_go || is_open => Cause::Excused,
-            _ if actor != Actor::User && (is_overtaken || self.is_accounted_for(world, pair)) => return,
+            _ if actor != Actor::User && (is_overtaken || was_handed_on || self.is_accounted_for(world, pair)) => {
+                return;
+            }
             _ if actor != Actor::User && !is_superseded => {
                 return world.require(false, "a detach has ended, and the disk is still published", Some(disk));
             }

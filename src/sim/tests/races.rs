@@ -1,6 +1,7 @@
 //! Changes that arrive while a request is in flight or a key waits.
 
 use super::*;
+use crate::k8s::Resource;
 use crate::model::Attachment;
 
 #[test]
@@ -165,5 +166,24 @@ fn a_refused_record_stops_no_attach() {
         let name = sim.attach("v", "n");
         assert!(sim.until(|| sim.is_attached(&name)).await < MOMENT);
         assert!(sim.get(&name).is_some_and(|it| it.record.is_none() && it.meta.is_held_by(&sim.driver)));
+    });
+}
+
+#[test]
+fn a_detach_does_not_believe_a_cached_node_id_that_may_be_older_than_the_stored_one() {
+    scenario("", async |sim| {
+        let leader = sim.start("a");
+        sim.attached("other", "n").await;
+        sim.set_watch_fault(&leader, Resource::Nodes, WatchFault::Failing);
+        sim.pass(MINUTE).await;
+        sim.add_node("n");
+        let name = sim.attached("v", "n").await;
+        sim.fail_request("get node", Fault::Refused(503));
+        sim.delete(&name);
+        sim.pass(10 * SECOND).await;
+        assert_eq!((sim.calls(Operation::Detach), sim.is_gone(&name)), (0, false));
+        sim.on_request(|_| Fault::None);
+        sim.until(|| sim.is_gone(&name)).await;
+        assert_eq!((sim.calls(Operation::Detach), sim.published().len()), (1, 1));
     });
 }

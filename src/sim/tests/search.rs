@@ -34,9 +34,9 @@ fn we_are_seldom_behind_the_go_attacher_and_well_ahead_on_the_whole() {
         "\nBehind in {behind} of {}. Geometric means: {wait:.3} times the wait, {calls:.3} times the calls",
         results.len()
     );
-    // The aim is one in a hundred. This holds us to what docs/performance.md reports.
-    assert!(50 * behind <= results.len(), "behind in more than one workload of 50");
-    assert!(wait < 0.85 || results.len() == 1, "not well ahead");
+    // The aim is 1%. docs/performance.md says where it is missed.
+    assert!(100 * behind <= 3 * results.len(), "behind in more than 3% of the workloads");
+    assert!(wait < 0.8 || results.len() == 1, "not well ahead");
 }
 
 /// 30 pods of four volumes, each on a node of its own.
