@@ -1,8 +1,7 @@
 //! Changes that arrive while a request is in flight or a key waits.
 
 use super::*;
-use crate::k8s::Resource;
-use crate::model::Attachment;
+use crate::{k8s::Resource, model::Attachment};
 
 #[test]
 fn a_deletion_before_the_first_publish_needs_neither_a_worker_nor_the_secret() {
