@@ -23,7 +23,7 @@ rules:
     resources: [daemonsets]
     verbs: [list]
 ---
-# For every command. To mount a volume that has node secrets, add `get` on those.
+# For every command but preflight. To mount a volume that has node secrets, add `get` on those.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -54,3 +54,23 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [patch]
+---
+# For preflight. It lets its holder run any image in a pod, with that pod's rights. So bind it with a RoleBinding in the
+# driver's namespace, and give preflight --namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kubectl-attachments-preflight
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [pods/ephemeralcontainers]
+    verbs: [patch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list]

@@ -20,6 +20,7 @@ use std::{io::Write, process::ExitCode};
 
 use tokio::runtime::Builder;
 
+pub use self::report::{Verdict, is_verdict, is_verdict_on};
 use self::{
     progress::Progress,
     report::{Kind, Report, Severity},

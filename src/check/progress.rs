@@ -4,8 +4,6 @@ use std::{cell::Cell, io::Write, time::Duration};
 
 use tokio::time::sleep;
 
-/// How each such line begins.
-pub const PROGRESS_PREFIX: &str = "Still reading ";
 const PERIOD: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
@@ -30,7 +28,7 @@ impl Progress {
                 sleep(PERIOD).await;
                 let (subject, count) = (self.subject.get(), self.count.get());
                 let so_far = if count == 0 { String::new() } else { format!(": {count} so far") };
-                _ = writeln!(std::io::stderr(), "{PROGRESS_PREFIX}{subject}{so_far}");
+                _ = writeln!(std::io::stderr(), "Still reading {subject}{so_far}");
             }
         };
         tokio::select! {

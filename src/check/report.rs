@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::model::printable::{escape_in_quotes, plain};
 
@@ -65,7 +65,7 @@ impl Verdict {
     }
 
     /// How the first line of the text begins.
-    pub fn headline(self) -> &'static str {
+    fn headline(self) -> &'static str {
         match self {
             Self::Safe => "✓ Safe to swap",
             Self::Blocked => "✗ Do not swap yet",
@@ -135,6 +135,20 @@ impl Report {
     }
 }
 
+/// Whether a report, in either form, begins with `line`.
+pub fn is_verdict(line: &str) -> bool {
+    let headlines = [Verdict::Safe, Verdict::Blocked, Verdict::Unknown].map(Verdict::headline);
+    line.starts_with(r#"{"verdict":"#) || headlines.iter().any(|headline| line.starts_with(headline))
+}
+
+/// Whether the report that begins with `line` is about `driver`.
+pub fn is_verdict_on(line: &str, driver: &str) -> bool {
+    match serde_json::from_str::<Value>(line) {
+        Ok(report) => report["driver"] == driver,
+        Err(_) => line.contains(&format!(": {driver} (")),
+    }
+}
+
 fn sign(severity: Severity) -> char {
     match severity {
         Severity::Blocker => '✗',
@@ -147,8 +161,6 @@ fn sign(severity: Severity) -> char {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::Value;
-
     use super::*;
 
     const fn kind(reason: &'static str, severity: Severity) -> Kind {
@@ -166,6 +178,16 @@ mod tests {
         for (kind, code) in [(&WARNING, 0), (&FAILED, 1), (&BLOCKER, 3), (&WARNING, 3)] {
             report.add(kind, "object", "");
             assert_eq!(report.verdict().exit_code(), code);
+        }
+    }
+
+    #[test]
+    fn both_forms_are_recognised_by_their_first_line() {
+        let mut report = Report { driver: Some("a.test".into()), ..Report::default() };
+        report.add(&WARNING, "object", "");
+        for form in [report.text(), report.json()] {
+            let line = form.lines().next().unwrap();
+            assert!(is_verdict(line) && is_verdict_on(line, "a.test") && !is_verdict_on(line, "test"), "{line}");
         }
     }
 

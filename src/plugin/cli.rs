@@ -105,6 +105,8 @@ pub enum Command {
     Retry(Retry),
     /// Drop the note of an orphan, once its disk is detached in the storage system
     Forget(Pair),
+    /// Check in the driver's live pod whether another image can replace its attacher
+    Preflight(Preflight),
     /// On the node: mount an attached volume, as the kubelet would
     Mount(Mount),
     /// On the node: undo a mount
@@ -272,6 +274,36 @@ pub struct Timeout {
     /// How long to wait; 0 checks once
     #[arg(long = "timeout", value_name = "DURATION", default_value = "2m", value_parser = duration)]
     pub limit: Duration,
+}
+
+#[derive(Args)]
+pub struct Preflight {
+    /// The driver's name, as `kubectl get csidrivers` shows it
+    #[arg(long)]
+    pub driver: String,
+    /// The image of csi-attacher that you mean to swap in
+    #[arg(long)]
+    pub image: String,
+    /// The pod to run it in, where that cannot be told
+    #[arg(long, value_parser = name_of(&["pod", "pods", "po"]))]
+    pub pod: Option<Text>,
+    /// The attacher's container, where that cannot be told
+    #[arg(short, long)]
+    pub container: Option<String>,
+    /// Mount each volume that has a subPath whole, at /preflight/VOLUME
+    #[arg(long)]
+    pub mount_whole: bool,
+    /// How long to wait for the verdict
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
+    pub timeout: Duration,
+    /// Print data, with all findings
+    #[arg(short, long, value_name = "FORMAT", value_parser = ["json"])]
+    pub output: Option<String>,
+    #[command(flatten)]
+    pub dry_run: DryRunFlag,
+    /// The attacher's flags, in place of the live container's command and arguments
+    #[arg(last = true)]
+    pub flags: Vec<String>,
 }
 
 #[derive(Args)]

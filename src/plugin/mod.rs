@@ -11,6 +11,7 @@ mod exit;
 mod links;
 mod mount;
 mod objects;
+mod preflight;
 mod snapshot;
 mod terminal;
 
@@ -54,6 +55,9 @@ async fn dispatch(Cli { connection, command }: Cli) -> Result<()> {
         Command::Wait(request) => commands::wait(&cluster.await?, &request).await,
         Command::Retry(request) => commands::retry(&cluster.await?.skipping_undecodable(), &request).await,
         Command::Forget(pair) => commands::forget(&cluster.await?, &pair).await,
+        Command::Preflight(request) => {
+            preflight::preflight(&cluster.await?, &request, connection.namespace.as_deref()).await
+        }
         Command::Mount(request) => mount::mount(&cluster.await?, &request).await,
         Command::Unmount(request) => mount::unmount(cluster, &request).await,
         Command::Completion { shell } => completion::script(shell),

@@ -82,7 +82,7 @@ fn constraints(spec: &core::PodSpec) -> Constraints {
 }
 
 /// Drivers run Kubernetes' own sidecars, and a node plugin needs the kubelet's registration directory.
-fn component(metadata: &ObjectMeta, spec: &core::PodSpec) -> Option<Component> {
+pub(super) fn component(metadata: &ObjectMeta, spec: &core::PodSpec) -> Option<Component> {
     let names = || spec.containers.iter().flat_map(|it| [Some(&it.name), it.image.as_ref()]).flatten();
     let paths = || spec.volumes.iter().flatten().filter_map(|it| Some(&it.host_path.as_ref()?.path));
     let signs = [

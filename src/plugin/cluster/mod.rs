@@ -5,19 +5,22 @@ mod config;
 mod convert;
 mod convert_pod;
 mod convert_volume;
+mod pods;
 mod readable;
 mod reads;
 mod watch;
 mod writes;
 
 use anyhow::{Result, bail};
+pub use client::ApiError;
 use futures::future::try_join_all;
 use http::StatusCode;
+pub use pods::AttacherPod;
 pub use reads::Cluster;
 pub use watch::Watches;
 pub use writes::{MAX_WRITE_ATTEMPTS, Write};
 
-use self::{client::ApiError, readable::Readable};
+use self::readable::Readable;
 use super::{
     cli::Connection,
     exit::Refusal,

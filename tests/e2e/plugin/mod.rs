@@ -7,6 +7,7 @@ mod list;
 mod machine;
 mod mounting;
 mod orphans;
+mod preflight;
 mod refusing_mounts;
 mod shipped;
 mod why;
@@ -150,8 +151,9 @@ impl Stage {
                 "roleRef": { "kind": "ClusterRole", "name": name }, "subjects": [{ "kind": "User", "name": name }],
             }))
             .await?;
-        let review =
-            json!({ "spec": { "user": name, "resourceAttributes": { "verb": "list", "resource": "events" } } });
+        let first = |field: &str| rules[0][field][0].clone();
+        let access = json!({ "verb": first("verbs"), "group": first("apiGroups"), "resource": first("resources") });
+        let review = json!({ "spec": { "user": name, "resourceAttributes": access } });
         let path = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
         let allowed =
             async || Ok(self.api.expect("POST".parse()?, path, Some(&review)).await?["status"]["allowed"] == true);

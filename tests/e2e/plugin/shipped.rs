@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// The flag that acts as a user who has only this role.
-async fn user_with(stage: &Stage, role: &str) -> Result<String> {
+pub async fn user_with(stage: &Stage, role: &str) -> Result<String> {
     let roles: Vec<Value> = serde_saphyr::from_multiple(&repository::read("deploy/plugin/roles.yaml")?)?;
     let rules = roles.iter().find(|it| it["metadata"]["name"] == format!("kubectl-attachments-{role}"));
     stage.user(role, rules.map(|it| it["rules"].clone()).unwrap_or_default()).await

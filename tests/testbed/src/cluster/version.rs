@@ -22,16 +22,19 @@ pub enum Feature {
     /// `errorCode` in an attachment's status.
     ErrorCode,
     ValidatingAdmissionPolicy,
+    /// They came with Pod Security.
+    EphemeralContainers,
 }
 
 impl Feature {
-    const EACH: [Self; 7] = [
+    const EACH: [Self; 8] = [
         Self::AwsMigration,
         Self::EphemeralVolumes,
         Self::FsGroupPolicy,
         Self::ReadWriteOncePod,
         Self::OutOfServiceTaint,
         Self::ErrorCode,
+        Self::EphemeralContainers,
         Self::ValidatingAdmissionPolicy,
     ];
 
@@ -39,6 +42,7 @@ impl Feature {
     fn gate(self) -> (&'static str, Range<u16>) {
         match self {
             Self::ValidatingAdmissionPolicy => ("ValidatingAdmissionPolicy", 30..30),
+            Self::EphemeralContainers => ("EphemeralContainers", 23..23),
             Self::AwsMigration => ("CSIMigrationAWS", 14..23),
             Self::EphemeralVolumes => ("GenericEphemeralVolume", 19..21),
             Self::FsGroupPolicy => ("CSIVolumeFSGroupPolicy", 19..20),
