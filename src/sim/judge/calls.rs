@@ -135,10 +135,22 @@ impl Judge {
             let Some(mounted) = world.kubelets.borrow_mut().lose(place) else { continue };
             let is_as_in_go = matches!(reason, Reason::Other | Reason::Detach);
             let lands_late = !is_awaited && mounted > call.at;
-            let is_excused = is_as_in_go || lands_late || self.leaks.is_unknown(world, place);
+            let has_no_note = self.leaks.is_unknown(world, place) || self.has_lost_its_volume(world, place);
+            let is_excused = is_as_in_go || lands_late || has_no_note;
             world.require(is_excused, "a disk is taken from a pod, and the Go attacher would leave it", Some(disk));
         }
         self.unpublished(world, call, taken, term);
+    }
+
+    /// Whether the PersistentVolume of a pod's last attachment has gone since, and the note with it.
+    fn has_lost_its_volume(&self, world: &World, (disk, machine): &Pair) -> bool {
+        let is_mounted = |life: &&Life| life.attached.is_some() && life.attachment.node == node_of(machine);
+        let last = self.lives_of(disk).filter(is_mounted).last().filter(|life| !life.exists);
+        let Some((life, name)) = last.and_then(|life| Some((life, life.attachment.volume_name()?))) else {
+            return false;
+        };
+        let is_replaced = self.volumes.get(name).is_some_and(|(_, since)| *since > life.last_seen);
+        is_replaced || world.store.borrow().volumes.get(name).is_none()
     }
 
     fn check_any_call(&self, world: &World, process: &Process, call: &Call, reason: Reason, has_secret: bool) {
@@ -157,8 +169,11 @@ impl Judge {
             let is_wanted =
                 |life: &Life| life.is_held && life.deleted.is_some() && life.attachment.node == node_of(&pair.1);
             let was_forced = |life: &Life| !life.is_held && life.last_seen + LONGEST_PREPARATION > call.at;
-            let has_timed_out =
-                self.calls.timed_out.iter().any(|it| it.0 == pair.0 && node_of(&it.1) == node_of(&pair.1));
+            let is_of_node = |id: &Text| {
+                let is_named = |life: &Life| life.attachment.node == node_of(&pair.1) && life.names(id);
+                node_of(id) == node_of(&pair.1) || self.lives_of(&pair.0).any(is_named)
+            };
+            let has_timed_out = self.calls.timed_out.iter().any(|it| it.0 == pair.0 && is_of_node(&it.1));
             matches!(reason, Reason::Other | Reason::FromMemory)
                 || !has_timed_out && self.lives_of(&pair.0).any(is_wanted) && !self.lives_of(&pair.0).any(was_forced)
         };

@@ -122,10 +122,14 @@ impl Judge {
         let is_as_in_go = actor == Actor::Go || actor != Actor::User && !life.records(node_id) && is_superseded;
         let causes = self.leaks.causes.get(&backend.place(pair));
         let is_overtaken = causes.into_iter().flatten().any(|it| !matches!(it, Cause::Dropped { .. }));
-        // The detach left the disk to another attachment, which has since been forced away and has a cause of its own.
+        // The detach left the disk to another attachment, which has been forced away and has a cause of its own.
         let is_heir = |other: &Life| {
             let has_outlived = life.deleted.is_some_and(|deleted| other.last_seen >= deleted);
-            other.attachment.meta.uid != life.attachment.meta.uid && other.names(node_id) && has_outlived
+            let is_still_cached =
+                leader.as_ref().is_some_and(|it| !it.has_followed(Resource::Attachments, other.last_seen));
+            other.attachment.meta.uid != life.attachment.meta.uid
+                && other.names(node_id)
+                && (has_outlived || is_still_cached)
         };
         let was_handed_on = causes.is_some_and(|causes| !causes.is_empty()) && self.lives_of(disk).any(is_heir);
         let witness = leader.filter(|leader| leader.has_caught_up());

@@ -173,7 +173,10 @@ impl Judge {
             let pair = (disk.clone(), after.node_id.clone().unwrap_or_default());
             let is_true = !matches!(actor, Actor::Ours(_)) || self.calls.was_confirmed(&pair, life.created);
             world.require(is_true, "attached without the driver's word", Some(disk));
-            self.leaks.attached(world, &pair);
+            // The Go attacher writes that even on one that is deleted and has lost our finalizer.
+            if life.is_held || !after.meta.deleting {
+                self.leaks.attached(world, &pair);
+            }
             life
         } else {
             life.clone()
