@@ -1,4 +1,4 @@
-# Any Debian image with Rust, gcc and CA roots will do.
+# Any Debian image with Rust, gcc and CA roots will do. A static program needs glibc 2.34 or later to look up host names.
 ARG BASE=docker.io/library/rust:1.95-slim-bookworm
 
 # The compiler runs on the builder's own architecture and cross-compiles, so nothing is emulated.

@@ -1,3 +1,26 @@
+# Pushes the image to the repository's GitHub packages, and makes a release with the plugin's archives, a krew manifest
+# (`kubectl krew install --manifest-url=URL`, with that of attachments.yaml), an SBOM and checksums. Attestations need a
+# public repository or GitHub Enterprise Cloud.
+#
+# It signs with its own GitHub identity, so there is no public key to fetch. To verify a release you need cosign 3 and
+# the GitHub CLI. No release has been made yet, so these commands have not been run against one.
+#
+#   repository=OWNER/NAME tag=v0.1.0
+#   image=ghcr.io/${repository,,}:$tag
+#   signer=(--certificate-oidc-issuer https://token.actions.githubusercontent.com
+#     --certificate-identity "https://github.com/$repository/.github/workflows/release.yaml@refs/tags/$tag")
+#
+#   cosign verify "${signer[@]}" "$image"
+#   gh attestation verify "oci://$image" --repo "$repository"
+#   gh attestation verify "oci://$image" --repo "$repository" --predicate-type https://spdx.dev/Document/v2.3
+#
+#   gh release download "$tag" --repo "$repository"
+#   cosign verify-blob "${signer[@]}" --bundle SHA256SUMS.sigstore.json SHA256SUMS
+#   sha256sum --check SHA256SUMS
+#   gh attestation verify kubectl-attachments-linux-amd64.tar.gz --repo "$repository"
+#
+# The SBOM, sbom.spdx.json, lists every crate in Cargo.lock, including those that only tests or other platforms use.
+# It does not list Rust's standard library, the statically linked C library or the image's CA roots.
 name: Release
 
 on:

@@ -1,6 +1,15 @@
 # `cluster`, `namespace` and `job` together are taken to mean the replicas of one driver's attacher.
 # Causes come before their effects, and each alert keeps quiet while one above it explains what it sees.
 # Annotations look up what can change. As labels, that would restart an alert whenever it does.
+#
+# After a change, run .ci/prometheus-rule. If an alert reads another metric, record incidents.test.yaml again.
+#
+# To turn each runbook_url into a link, put the address of your copy of this repository in front of it.
+#
+# An objective such as "99% of attaches end within a minute" is this ratio. It counts a wait only once that has ended,
+# and Kubernetes dates a request in whole seconds.
+#   sum(increase(csi_attacher_operation_duration_seconds_bucket{operation="attach", le=~"60|60.0"}[30d]))
+#     / sum(increase(csi_attacher_operation_duration_seconds_count{operation="attach"}[30d]))
 groups:
   - name: csi-attacher
     rules:

@@ -1,4 +1,8 @@
 //! What we know of the cluster: three reflectors, indexed so that no event has to scan them.
+//!
+//! The cache never goes back in time. A watch lags behind our own writes, so their replies are laid over it until it
+//! catches up. Only the watch removes an object, because its event says how that went. To stay small, a relist is
+//! applied as changes, and of other drivers' attachments only a hash of the PersistentVolume's name is kept.
 
 mod compactor;
 mod digest;

@@ -45,6 +45,7 @@ fn report_format(text: &str) -> Result<ReportFormat, &'static str> {
     name = "csi-attacher",
     override_usage = "csi-attacher [FLAGS]",
     after_help = "Flags take one dash or two, and a value after = or as the next argument; a BOOL only after =.\n\
+                  Of a repeated flag the last wins, but gates and labels add up. An N with a leading 0 is octal.\n\
                   A DURATION has a unit: 500ms, 15s, 1m30s, 1.5h.",
     no_binary_name = true,
     args_override_self = true,

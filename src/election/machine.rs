@@ -3,6 +3,8 @@
 //! Safety rests on three rules. Every write is conditional on the version read. A leader counts its deadlines
 //! from before it sent the write. Everyone else counts the Lease's duration from after they first read that write,
 //! unless they can prove that its writer has ended.
+//!
+//! If the Lease is deleted, the leader creates it again, and standbys that have seen it wait as if it were held.
 
 #[cfg(test)]
 mod tests;

@@ -1,4 +1,8 @@
 //! The annotation by which the plugin's `mount` says that an attachment is in use, although no pod needs it.
+//!
+//! ```json
+//! {"version":1,"targets":["/mnt/rescue"]}
+//! ```
 
 use std::collections::BTreeSet;
 

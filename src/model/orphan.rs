@@ -1,5 +1,11 @@
 //! The annotation of a PersistentVolume that lists its orphans: the node IDs that its disk may be published to
 //! although no attachment says so.
+//!
+//! ```json
+//! {"version":1,"orphans":[
+//!   {"node":"node-1","nodeID":"i-0abc","time":"2026-01-02T03:04:05Z","kind":"MaybeMounted","volumeHandle":"vol-0123"}
+//! ]}
+//! ```
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};

@@ -1,4 +1,12 @@
 //! The annotation of an attachment that says what was published.
+//!
+//! ```json
+//! {"version":1,"uid":"0b9f6c1e-…","volumeHandle":"vol-0123",
+//!  "secretRef":{"namespace":"storage","name":"array-login"},"nodeIDs":["i-old","i-new"]}
+//! ```
+//!
+//! The handle is trusted only if it fits the attachment's name, which Kubernetes derives from it. A record that is
+//! unreadable or of a newer version is never overwritten.
 
 use std::sync::Arc;
 

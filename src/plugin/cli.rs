@@ -9,6 +9,22 @@ use super::decide::why::SubjectKind;
 use crate::{config, model::Text};
 
 const EXIT_CODES: &str = "Exit codes: 0 success, 1 error, 2 bad command line, 3 refused, 4 timed out";
+const MOUNT_RULES: &str = "\
+The driver is called as the kubelet would call it, but gets no pod information and no service account token.
+It may format a blank disk. Its container must see the target under the same path, or the mount is undone.
+
+These are refused:
+  - A target in the kubelet's pods, plugins/kubernetes.io, plugins_registry, device-plugins or pod-resources, or in
+    /var/log/pods or /var/log/containers. The kubelet deletes what it does not know there.
+  - A target that holds files but not the volume. Drivers delete a target with all that is in it.
+  - Another driver's or node's socket, a volume that the node uses, and what attach refuses.
+  - A writable mount, while the volume's first mount is --read-only.
+
+A failure or Ctrl-C undoes the mount. After a crash or a reboot, mount or unmount cleans up. Mounting twice is harmless.
+
+What unmount needs is kept in the state directory, without secrets. That is --state-dir, $KUBECTL_ATTACHMENTS_STATE_DIR
+or /var/lib/kubelet/plugins/kubectl-attachments. Without the right to write to /var/lib, the default is
+kubectl-attachments in $XDG_STATE_HOME or ~/.local/state.";
 
 /// Explain a stuck CSI volume, and attach or mount one by hand
 #[derive(Parser)]
@@ -108,6 +124,7 @@ pub enum Command {
     /// Check in the driver's live pod whether another image can replace its attacher
     Preflight(Preflight),
     /// On the node: mount an attached volume, as the kubelet would
+    #[command(after_help = MOUNT_RULES)]
     Mount(Mount),
     /// On the node: undo a mount
     Unmount(Unmount),

@@ -90,7 +90,8 @@ struct Replica<'a, A> {
 }
 
 impl<A: ApiServer + 'static> Replica<'_, A> {
-    /// Leads whenever it may, until this connection is of no more use or the process is to stop.
+    /// Leads whenever it may, until this connection is of no more use or the process is to stop. A lost connection ends
+    /// the term too, because a restarted driver may have other capabilities.
     async fn serve(&self, csi: &impl Connection) {
         let Context { config, metrics, health, .. } = self.context;
         let set_connected =

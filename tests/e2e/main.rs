@@ -1,4 +1,12 @@
 //! The real binary between a real control plane and the example driver, seen only from outside.
+//!
+//! The crate `testbed` gives the tests a cluster on loopback, a driver whose calls can fail or hang, and a proxy that
+//! breaks requests. They share one cluster, each under its own driver name. One that must disturb the cluster starts
+//! its own with `Cluster::start`.
+//!
+//! - Wait for a condition, never for a time. Each wait gives up after 60 s. A `Gate` holds a call to fix the order.
+//! - To show that something happens at once, make the alternative take longer, with `NO_RETRY` or `NO_TIMEOUT`.
+//! - The attacher has only the base rules of `deploy/rbac`. `.rights(…)` adds Events and Secrets.
 
 mod admission;
 mod backoff;

@@ -2,6 +2,10 @@
 //!
 //! kube supplies the types. The rest follows client-go where kube does not: how proxies are chosen, which servers are
 //! trusted, which credential wins, and that each kind of credential is renewed.
+//!
+//! No credentials go to an `http://` server. The CA file is read again for each new connection; without one, the
+//! system's CAs are trusted. A proxy is `socks5://`, or `http://` or `https://` with `CONNECT`. One that is built on
+//! OpenSSL needs TLS 1.3 to serve a P-521 key.
 
 mod connection;
 mod credentials;
