@@ -19,10 +19,6 @@ pub enum Crime {
     SecondCaller,
 }
 
-impl Crime {
-    pub const KINDS: usize = 5;
-}
-
 /// A moment, and whether the driver had the disk on the node then.
 #[derive(Clone, Copy, Debug)]
 pub struct Look {

@@ -9,7 +9,6 @@ mod orphans;
 mod replica;
 mod workload;
 
-use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -17,8 +16,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use serde_json::json;
-use testbed::{Capability, Cluster, Options, Scene, until};
-use tokio::time::sleep;
+use testbed::{Answer, Capability, Cluster, Code, Options, Scene};
 
 use judge::{Crime, Deletion, Record};
 use orphans::{Fate, Orphan};
@@ -113,43 +111,44 @@ async fn the_guarantees_hold_under_every_fault() -> Result<()> {
     Ok(())
 }
 
-/// One replica ignores the election, and a saboteur does to objects and disks what a broken attacher would.
+/// Does to objects and disks what a broken attacher would, each at the one moment at which it counts.
 #[tokio::test]
 async fn the_judge_finds_every_kind_of_violation() -> Result<()> {
     let scene = Scene::new(Cluster::shared().await?, binary())?;
     let workload = Workload::new(&scene).await?;
-    let replicas = [Replica::start(&scene, &[])?, Replica::start(&scene, &["--leader-election=false"])?];
-    let sabotage = async {
-        let mut rng = Rng::with_seed(1);
-        loop {
-            let strip = json!({ "metadata": { "finalizers": null } });
-            let Some((volume, node)) = rng.choice(scene.driver.published()) else {
-                sleep(Duration::from_millis(10)).await;
-                continue;
-            };
-            let attachment = scene.attachment_of(&volume, node.trim_start_matches("id-"));
-            // The object may be gone by now, which only spoils this attempt.
-            let _ = match rng.u8(..3) {
-                0 => attachment.patch(strip).await,
-                1 => scene.pv_of(&volume).patch(strip).await,
-                _ => {
-                    scene.driver.set_nodes(&volume, &[]);
-                    attachment.patch_status(json!({ "attached": true })).await
-                }
-            };
-        }
+    let replicas = [Replica::start(&scene, &["--leader-election=false"])?];
+    let attached = async |volume| {
+        scene.pv(volume).await?;
+        let mut life = workload.begin(volume, "a").await?;
+        workload.await_attached(&mut life).await.map(|()| life)
     };
-    let found = RefCell::new(BTreeSet::new());
-    let convicted = until("every kind of violation is found", async || {
-        sleep(Duration::from_millis(500)).await;
-        found.borrow_mut().extend(record(&scene, &workload, &replicas).verdict().into_iter().map(|(crime, _)| crime));
-        Ok(found.borrow().len() == Crime::KINDS)
-    });
-    tokio::select! {
-        outcome = convicted => outcome.with_context(|| format!("found only {:?}", found.borrow())),
-        Err(error) = workload.run(Rng::with_seed(1)) => Err(error),
-        never = sabotage => never,
-    }
+    let crimes = async |life| {
+        let record = Record::gather(&scene.driver, vec![workload.end(life).await?], replicas[0].renewals());
+        anyhow::Ok(BTreeSet::from_iter(record.verdict().into_iter().map(|(crime, _)| crime)))
+    };
+    // The replica calls without the Lease throughout.
+    let with = |crime| BTreeSet::from([crime, Crime::SecondCaller]);
+    assert_eq!(crimes(attached("clean").await?).await?, [Crime::SecondCaller].into());
+
+    scene.driver.set_nodes("leaked", &["id-a"]);
+    assert_eq!(crimes(attached("leaked").await?).await?, with(Crime::LeakedDisk));
+
+    let life = attached("taken").await?;
+    scene.driver.set_nodes("taken", &[]);
+    assert_eq!(crimes(life).await?, with(Crime::DiskTaken));
+
+    let life = attached("unprotected").await?;
+    scene.pv_of("unprotected").force_delete().await?;
+    assert_eq!(crimes(life).await?, with(Crime::UnprotectedVolume));
+
+    scene.driver.on_publish(|_| Answer::fail(Code::Internal, "never"));
+    scene.pv("false").await?;
+    let mut life = workload.begin("false", "a").await?;
+    life.attachment.attach_error().await?;
+    life.attachment.patch_status(json!({ "attached": true })).await?;
+    workload.await_attached(&mut life).await?;
+    assert_eq!(crimes(life).await?, with(Crime::FalseAttached));
+    Ok(())
 }
 
 #[tokio::test]

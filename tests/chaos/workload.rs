@@ -28,6 +28,15 @@ pub struct Workload<'a> {
     winding_down: Cell<bool>,
 }
 
+/// A [`Life`] whose attachment has not been deleted yet.
+pub struct Begun {
+    pub attachment: Object,
+    volume: String,
+    node_id: String,
+    created: Look,
+    attached: Option<Look>,
+}
+
 impl<'a> Workload<'a> {
     pub async fn new(scene: &'a Scene) -> Result<Self> {
         try_join_all(NODES.map(|node| scene.node(node))).await?;
@@ -90,34 +99,48 @@ impl<'a> Workload<'a> {
 
     /// One attachment. The PV is deleted during its `last`.
     async fn live(&self, volume: &str, node: &str, last: bool, rng: &mut Rng) -> Result<Life> {
-        let (attachment, node_id) = (self.scene.attachment_of(volume, node), format!("id-{node}"));
-        let name = attachment.name();
-        let look = || Look { published: self.scene.driver.nodes_of(volume).contains(&node_id), at: Instant::now() };
-
-        let created = look();
-        insist(&attachment, true, || self.scene.attachment(volume, node)).await?;
-        self.attachments.until(|census| census.has(name)).await?;
-        let mut attached = None;
+        let mut life = self.begin(volume, node).await?;
         // Some are deleted in the middle of being attached.
         if last || rng.u8(..8) != 0 {
-            self.attachments.until(|census| census.is_attached(name)).await?;
-            attached = Some(look());
+            self.await_attached(&mut life).await?;
         }
-        let pv = self.scene.pv_of(volume);
         if last {
+            let pv = self.scene.pv_of(volume);
             insist(&pv, false, || pv.delete()).await?;
         }
         // The first finalizer comes soon, and the race with it is wanted.
-        sleep(Duration::from_millis(rng.u64(..if attached.is_some() { 50 } else { 10 }))).await;
-        let outlived_its_pv = last && pv.exists().await.is_ok_and(|exists| !exists);
+        sleep(Duration::from_millis(rng.u64(..if life.attached.is_some() { 50 } else { 10 }))).await;
+        self.end(life).await
+    }
 
-        let doomed = look();
+    pub async fn begin(&self, volume: &str, node: &str) -> Result<Begun> {
+        let (attachment, node_id) = (self.scene.attachment_of(volume, node), format!("id-{node}"));
+        let created = self.look(volume, &node_id);
+        insist(&attachment, true, || self.scene.attachment(volume, node)).await?;
+        self.attachments.until(|census| census.has(attachment.name())).await?;
+        Ok(Begun { attachment, volume: volume.into(), node_id, created, attached: None })
+    }
+
+    pub async fn await_attached(&self, life: &mut Begun) -> Result<()> {
+        self.attachments.until(|census| census.is_attached(life.attachment.name())).await?;
+        life.attached = Some(self.look(&life.volume, &life.node_id));
+        Ok(())
+    }
+
+    pub async fn end(&self, life: Begun) -> Result<Life> {
+        let Begun { attachment, volume, node_id, created, attached } = life;
+        let outlived_its_pv = attached.is_some() && self.scene.pv_of(&volume).exists().await.is_ok_and(|exists| !exists);
+        let doomed = self.look(&volume, &node_id);
         let deletion = self.delete(&attachment).await?;
         // One that is attached has had its finalizer for long.
         let deletion = if attached.is_some() { Deletion::Orderly } else { deletion };
-        self.attachments.until(|census| !census.has(name)).await?;
-        let gone = look();
-        Ok(Life { volume: volume.into(), node_id, created, attached, doomed, deletion, gone, outlived_its_pv })
+        self.attachments.until(|census| !census.has(attachment.name())).await?;
+        let gone = self.look(&volume, &node_id);
+        Ok(Life { volume, node_id, created, attached, doomed, deletion, gone, outlived_its_pv })
+    }
+
+    fn look(&self, volume: &str, node_id: &str) -> Look {
+        Look { published: self.scene.driver.nodes_of(volume).iter().any(|id| id == node_id), at: Instant::now() }
     }
 
     /// A plain DELETE, as the controller manager sends it. The reply is the object as it was left or removed.
