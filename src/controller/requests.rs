@@ -95,9 +95,10 @@ impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
     }
 
     pub fn call_ended(&self, attachment: &Attachment, error: Option<&CallError>) {
-        let end = match error {
+        let end = match error.map(|error| error.code) {
             None => CallEnd::Succeeded,
-            Some(error) if error.code == Code::DeadlineExceeded => CallEnd::TimedOut,
+            Some(Code::DeadlineExceeded) => CallEnd::TimedOut,
+            Some(Code::Unavailable | Code::ResourceExhausted) => CallEnd::TurnedAway,
             Some(_) => CallEnd::Failed,
         };
         self.memo(attachment, |memo| memo.call_ended(error));

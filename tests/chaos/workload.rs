@@ -129,7 +129,8 @@ impl<'a> Workload<'a> {
 
     pub async fn end(&self, life: Begun) -> Result<Life> {
         let Begun { attachment, volume, node_id, created, attached } = life;
-        let outlived_its_pv = attached.is_some() && self.scene.pv_of(&volume).exists().await.is_ok_and(|exists| !exists);
+        let outlived_its_pv =
+            attached.is_some() && self.scene.pv_of(&volume).exists().await.is_ok_and(|exists| !exists);
         let doomed = self.look(&volume, &node_id);
         let deletion = self.delete(&attachment).await?;
         // One that is attached has had its finalizer for long.

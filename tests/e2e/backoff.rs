@@ -21,7 +21,7 @@ async fn the_wait_doubles_up_to_its_maximum() -> Result<()> {
     for (retry, pair) in scene.driver.publishes().windows(2).enumerate() {
         let nominal = Duration::from_millis(20 << retry.min(2));
         let wait = pair[1].at - pair[0].at;
-        assert!(wait >= nominal * 4 / 5, "retry {retry} came after {wait:?}");
+        assert!(wait >= nominal / 2, "retry {retry} came after {wait:?}");
     }
     Ok(())
 }

@@ -1,13 +1,14 @@
 //! Which keys get a try before their backoff ends, because another key's call has succeeded.
 //!
 //! - A success wakes one key: of its disk, or else of its node. The driver may take one call at a time there.
-//! - A retry's success also wakes two more, node after node, so that the end of an outage spreads.
+//! - A retry's success also wakes two more, node after node, so that the end of an outage spreads. Not so under a
+//!   [rate limit](super::throttle).
 //! - Early tries are rationed, or a busy node would hammer a hopeless volume. But a detach may always wake an attach,
 //!   since it may have made room.
 
 use std::{cmp::Reverse, collections::BTreeMap, ops::Bound};
 
-use super::{CallEnd, Job, Try};
+use super::{CallEnd, Job};
 use crate::model::{DiskKey, Operation, Text};
 
 const MAX_FAILURES: u8 = 3;
@@ -96,7 +97,7 @@ impl<K: Ord + Clone> EarlyTries<K> {
     }
 
     /// Takes out the keys to wake.
-    pub fn after_success(&mut self, job: &Job, disk: Option<DiskKey>, kind: Try) -> Vec<K> {
+    pub fn after_success(&mut self, job: &Job, disk: Option<DiskKey>, may_end_outage: bool) -> Vec<K> {
         let is_detach = job.operation == Operation::Detach;
         let hopes = [
             disk.filter(|_| is_detach).map(Hope::DetachOfDisk),
@@ -108,7 +109,7 @@ impl<K: Ord + Clone> EarlyTries<K> {
         woken.iter().for_each(|key| self.withdraw(key));
 
         let mut node = job.node.clone();
-        for _ in 0..if kind == Try::First { 0 } else { WAKES_BY_RETRY } {
+        for _ in 0..if may_end_outage { WAKES_BY_RETRY } else { 0 } {
             let Some((next, key)) = self.first_after(&node) else { break };
             self.withdraw(&key);
             woken.push(key);

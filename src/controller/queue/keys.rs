@@ -9,6 +9,7 @@ use super::{
     early::{EarlyTries, Ration},
     locks::{Lock, Locks},
     order::{Order, Slot, Turn},
+    throttle::{Leeway, Throttle},
 };
 use crate::{
     model::DiskKey,
@@ -22,6 +23,7 @@ pub struct Keys<K> {
     locks: Locks<K>,
     early: EarlyTries<K>,
     timers: BTreeSet<(Instant, K)>,
+    throttle: Throttle,
     turns: u64,
     pace: Pace,
     metrics: QueueMetrics,
@@ -38,6 +40,7 @@ struct Entry {
     wanted: Option<Lock>,
     /// When its backoff ends.
     due: Option<Instant>,
+    leeway: Option<Leeway>,
     /// How often it has failed: by itself, and for the API server's sake.
     failures: (u32, u32),
     has_called: bool,
@@ -79,6 +82,7 @@ impl<K: Ord + Clone> Keys<K> {
             locks: Locks::default(),
             early: EarlyTries::default(),
             timers: BTreeSet::new(),
+            throttle: Throttle::new(pace.backoff),
             turns: 0,
             pace,
             metrics,
@@ -121,6 +125,9 @@ impl<K: Ord + Clone> Keys<K> {
             _ => self.end_backoff(key, entry.due),
         }
         self.order.leave(&entry.job.node);
+        if self.entries.is_empty() {
+            self.throttle = Throttle::new(self.pace.backoff);
+        }
         self.pass_on(entry.wanted);
     }
 
@@ -144,7 +151,14 @@ impl<K: Ord + Clone> Keys<K> {
             if due > Instant::now() {
                 return Some(due);
             }
-            self.make_ready(&key, Try::Again);
+            let entry = self.entries.get_mut(&key)?;
+            let Some(later) = self.throttle.put_off(entry.leeway) else {
+                self.make_ready(&key, Try::Again);
+                continue;
+            };
+            entry.due = Some(later);
+            self.timers.pop_first();
+            self.timers.insert((later, key));
         }
     }
 
@@ -179,8 +193,9 @@ impl<K: Ord + Clone> Keys<K> {
     }
 
     pub fn call_ended(&mut self, key: &K, end: CallEnd) {
-        if let Some(Entry { stage: Stage::Running(run), job, .. }) = self.entries.get_mut(key) {
+        if let Some(Entry { stage: Stage::Running(run), job, kind, .. }) = self.entries.get_mut(key) {
             run.call = Some(end);
+            self.throttle.call_ended(end, *kind);
             self.order.call_ended(job, end);
         }
     }
@@ -202,7 +217,8 @@ impl<K: Ord + Clone> Keys<K> {
 
         // Only now, or the woken key would find the disk still locked and the node still busy.
         if run.call == Some(CallEnd::Succeeded) {
-            for woken in self.early.after_success(&job, run.disk, kind) {
+            let may_end_outage = kind != Try::First && !self.throttle.is_tight();
+            for woken in self.early.after_success(&job, run.disk, may_end_outage) {
                 self.make_ready(&woken, Try::Early);
             }
         }
@@ -224,6 +240,7 @@ impl<K: Ord + Clone> Keys<K> {
             ready_since: Instant::now(),
             wanted: None,
             due: None,
+            leeway: None,
             failures: (0, 0),
             has_called: false,
             ration: Ration::new(self.turns),
@@ -241,7 +258,10 @@ impl<K: Ord + Clone> Keys<K> {
             (Next::At(due), _) => due,
             (Next::Retry, Some(due)) => due,
             // A call that hung has waited already.
-            (Next::Retry, None) => now.max(run.since + self.pace.backoff.next(own)),
+            (Next::Retry, None) if run.call == Some(CallEnd::TimedOut) => {
+                now.max(run.since + self.pace.backoff.next(own))
+            }
+            (Next::Retry, None) => now + self.pace.backoff.next(own),
             (Next::RetrySoon, _) => now + self.pace.backoff.brief().next(api),
             (Next::Forget | Next::Locked, _) => now,
         };
@@ -254,6 +274,8 @@ impl<K: Ord + Clone> Keys<K> {
 
         if pending.is_none() {
             entry.ration.renew();
+            let is_turned_away = run.call == Some(CallEnd::TurnedAway);
+            entry.leeway = self.throttle.leeway(entry.failures.0, due).filter(|_| is_turned_away);
         } else if entry.kind == Try::Early && !self.order.is_retrying(&entry.job.node) {
             entry.ration.spend();
         }

@@ -6,7 +6,7 @@
 //! |---|---|
 //! | A worker | [`order`] |
 //! | Its disk | [`locks`] |
-//! | Its next try | The timers that [`backoff`] sets, unless [`early`] picks it first |
+//! | Its next try | The timers that [`backoff`] sets, unless [`early`] picks it first or [`throttle`] puts it off |
 
 mod backoff;
 mod early;
@@ -15,6 +15,7 @@ mod locks;
 mod order;
 #[cfg(test)]
 mod tests;
+mod throttle;
 
 use std::{
     cell::{Ref, RefCell},
@@ -72,6 +73,8 @@ pub enum Next {
 pub enum CallEnd {
     Succeeded,
     Failed,
+    /// The driver or its storage takes no calls now, or not so many.
+    TurnedAway,
     TimedOut,
 }
 

@@ -161,7 +161,7 @@ impl<K: Clone> Order<K> {
         }
         self.update(&job.node, |node| {
             node.is_answering = end == CallEnd::Succeeded;
-            node.is_suspect = end == CallEnd::TimedOut || node.is_suspect && end == CallEnd::Failed;
+            node.is_suspect = end == CallEnd::TimedOut || node.is_suspect && end != CallEnd::Succeeded;
             node.failing_since = (end != CallEnd::Succeeded).then(|| node.failing_since.unwrap_or(now));
         });
     }

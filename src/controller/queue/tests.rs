@@ -1,6 +1,9 @@
 //! The queue alone, on virtual time. A key is `<node><number>`, and is a detach if it ends with `-`.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use tokio::time::advance;
 
@@ -233,12 +236,43 @@ async fn an_early_try_that_met_another_retry_of_its_node_does_not_count() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_retry_passes_no_older_key_and_the_time_of_its_call_counts_towards_its_wait() {
-    let mut queue = Queue::new(2);
-    queue.add("r1 a1 a2 a3").take();
-    advance(2 * BACKOFF.start).await;
-    assert_eq!(queue.end("r1", CallEnd::Failed).take(), "a2");
-    assert_eq!(queue.end("a1 a2", CallEnd::Succeeded).take(), "a3 r1");
+async fn a_retry_passes_no_older_key_and_only_a_call_that_hung_counts_towards_its_wait() {
+    for (end, last) in [(CallEnd::TimedOut, "a3 r1"), (CallEnd::Failed, "a3")] {
+        let mut queue = Queue::new(2);
+        queue.add("r1 a1 a2 a3").take();
+        advance(2 * BACKOFF.start).await;
+        assert_eq!(queue.end("r1", end).take(), "a2");
+        assert_eq!(queue.end("a1 a2", CallEnd::Succeeded).take(), last);
+    }
+}
+
+/// The seconds between each key's calls, while 40 keys are refused with `end` for long.
+async fn waits_while_refused(end: CallEnd, serves_one: bool) -> Vec<Vec<u64>> {
+    fastrand::seed(1);
+    let (mut queue, mut calls) = (Queue::new(100), BTreeMap::<String, Vec<u64>>::new());
+    queue.add("z1").add_many("a", 40, "");
+    for second in 0..10_000 {
+        for key in queue.take().split_whitespace().rev() {
+            queue.end(key, if key == "z1" && serves_one { CallEnd::Succeeded } else { end });
+            calls.entry(key.into()).or_default().push(second);
+        }
+        advance(SECOND).await;
+    }
+    calls.remove("z1");
+    calls.values().map(|times| times.windows(2).map(|pair| pair[1] - pair[0]).collect()).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn retries_are_put_off_under_a_rate_limit_only_and_never_the_first_or_past_the_maximum() {
+    for (end, serves_one, is_throttled) in
+        [(CallEnd::TurnedAway, true, true), (CallEnd::TurnedAway, false, false), (CallEnd::Failed, true, false)]
+    {
+        let waits = waits_while_refused(end, serves_one).await;
+        let longest = |retry: usize| waits.iter().map(|waits| waits[retry]).max().unwrap();
+        assert!(longest(0) <= 121 && longest(1) <= 241, "{end:?} {waits:?}");
+        assert_eq!(longest(2) > 481, is_throttled, "{end:?} {serves_one} {waits:?}");
+        assert!(waits.iter().flatten().all(|wait| *wait <= 1001), "{end:?} {waits:?}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -34,8 +34,9 @@ fn we_are_seldom_behind_the_go_attacher_and_well_ahead_on_the_whole() {
         "\nBehind in {behind} of {}. Geometric means: {wait:.3} times the wait, {calls:.3} times the calls",
         results.len()
     );
-    // The aim is 1%. docs/performance.md says where it is missed.
-    assert!(100 * behind <= 3 * results.len(), "behind in more than 3% of the workloads");
+    // A share of 1% cannot be told from a few hundred.
+    let allowed = if results.len() < 2000 { results.len() / 50 } else { results.len() / 100 };
+    assert!(behind <= allowed, "behind in more than {allowed} workloads");
     assert!(wait < 0.8 || results.len() == 1, "not well ahead");
 }
 
@@ -81,13 +82,27 @@ fn one_hopeless_volume_does_not_keep_its_node_in_a_drivers_own_backoff() {
 }
 
 #[test]
+fn a_rate_limit_that_counts_refused_calls_is_not_used_up_by_retries() {
+    let mut script = Script::plain(3, "");
+    script.trouble = Trouble::Quota { per_second: 0.5, burst: 20.0, counts_refused: true };
+    (0..130).for_each(|pod| script.add_pod(Duration::ZERO, 1, None, Some(pod % 3)));
+    let comparison = Comparison::of(&script);
+    assert!(comparison.wait_ratio() < 1.15 && comparison.call_ratio() < 1.0, "{comparison:?}");
+}
+
+#[test]
 fn with_a_grace_pods_start_soon_after_an_outage() {
+    const SEEDS: u32 = 10;
     for (flags, seconds) in [("", 50), ("--transient-error-grace=10m", 15)] {
-        let mut script = Script::plain(30, flags);
+        let mut script = Script { call_time: SECOND / 10, ..Script::plain(30, flags) };
         script.trouble = Trouble::Outage(Duration::ZERO..150 * SECOND, Code::Unavailable);
         (0..30).for_each(|node| script.add_pod(node as u32 * 4 * SECOND, 1, None, Some(node)));
+        // One run is up to luck: a pod that just misses the controller manager's look waits two minutes for the next.
+        let wait = |seed| Comparison::of(&Script { seed, ..script.clone() }).ours.mean_wait;
+        let mean_wait = (0..SEEDS.into()).map(wait).sum::<Duration>() / SEEDS;
         // The mean pod came 92 s before the end.
-        let further_wait = Comparison::of(&script).ours.mean_wait - 92 * SECOND;
+        let further_wait = mean_wait - 92 * SECOND;
+        println!("{flags}: {further_wait:?}");
         assert!(further_wait < seconds * SECOND, "{flags}: {further_wait:?}");
     }
 }

@@ -32,7 +32,11 @@ impl Storage {
         let dice = fingerprint(&(self.script.seed, disk, is_attach, *count));
         let takes = self.script.call_time.mul_f64(0.75 + (dice % 501) as f64 / 1000.0);
         let refuse = |code| Answer { after: REFUSAL_TIME, ..Answer::refuse(code) };
-        let fail = Answer { after: takes, ..Answer::refuse(Code::Internal) };
+        // Drivers differ in the code that they give one cause.
+        let one_of = |codes: [Code; 2]| codes[(self.script.seed % 2) as usize];
+        let fail = Answer { after: takes, ..Answer::refuse(one_of([Code::Internal, Code::Unavailable])) };
+        let throttled = refuse(one_of([Code::ResourceExhausted, Code::Unavailable]));
+        let full = refuse(one_of([Code::ResourceExhausted, Code::Internal]));
 
         match self.script.trouble.clone() {
             Trouble::Outage(during, Code::DeadlineExceeded) if during.contains(&now) => return Answer::HANG,
@@ -40,7 +44,7 @@ impl Storage {
             Trouble::Quota { per_second, burst, counts_refused }
                 if !self.spend(now, per_second, burst, counts_refused) =>
             {
-                return refuse(Code::Unavailable);
+                return throttled;
             }
             Trouble::OneCallAtATime if now < self.busy_until => return refuse(Code::Aborted),
             Trouble::Flaky(share) if dice / 501 % 100 < share => return fail,
@@ -60,7 +64,7 @@ impl Storage {
         let takes = match self.script.nodes[node_of(&call.pair.1)[1..].parse::<usize>().unwrap()] {
             Health::Dead(until) if now < until => return Answer::HANG,
             Health::Failing(until) if now < until => return fail,
-            Health::Full(room) if is_attach && backend.disks_on(&call.pair.1) >= room => return refuse(Code::Internal),
+            Health::Full(room) if is_attach && backend.disks_on(&call.pair.1) >= room => return full,
             Health::Slow(factor) => takes * factor,
             _ => takes,
         };
