@@ -1,7 +1,5 @@
 //! Making many volumes cheaply: what the API server stored for one is copied in etcd under other names.
 
-use std::ops::Range;
-
 use anyhow::{Context, Result, ensure};
 use http::Method;
 use serde_json::json;
@@ -90,8 +88,8 @@ impl Backlog {
         Ok(Self { copier: Copier::new(fleet, original).await?, volumes: fleet.volumes("backlog", count) })
     }
 
-    /// Creates the volumes, or undoes all that was done to them.
-    pub async fn write(&self) -> Result<()> {
+    /// Creates the volumes, or undoes all that was done to them. No attacher of this fleet may be running.
+    pub async fn reset(&self, fleet: &Fleet) -> Result<()> {
         each(&self.volumes, async |volume| {
             // A running API server expects a revision for each object.
             for put in self.copier.copies(volume.clone()) {
@@ -99,12 +97,7 @@ impl Backlog {
             }
             Ok(())
         })
-        .await
-    }
-
-    /// Also waits until the API server shows that. No attacher of this fleet may be running.
-    pub async fn reset(&self, fleet: &Fleet) -> Result<()> {
-        self.write().await?;
+        .await?;
         let waits = |census: &testbed::Census, name: &str| census.has(name) && !census.is_attached(name);
         patiently(fleet.until_all(&self.volumes, waits)).await?;
         // For the API server's cache of PersistentVolumes.
@@ -114,28 +107,28 @@ impl Backlog {
 }
 
 /// Adds attached volumes, in the state that our attacher leaves them in, and their nodes. Restarts the API server.
-pub async fn attached(bench: &Bench, fleet: &Fleet, numbers: Range<usize>) -> Result<()> {
-    eprintln!("Filling the cluster up to {} attached volumes", numbers.end);
+pub async fn attached(bench: &Bench, fleet: &Fleet, size: usize) -> Result<()> {
+    eprintln!("Filling the cluster with {size} attached volumes");
     let (cluster, original) = (&fleet.scene.cluster, fleet.volume("original", 0));
     let attacher = fleet.scene.attacher().binary(&bench.options.ours).quiet().start()?;
     fleet.request(&original).await?;
     awaiting(&attacher, fleet.until_all([&original], testbed::Census::is_attached)).await?;
     drop(attacher);
     let copier = Copier::new(fleet, original).await?;
-    fleet.add_nodes(numbers.end.div_ceil(VOLUMES_PER_NODE)).await?;
+    fleet.add_nodes(size.div_ceil(VOLUMES_PER_NODE)).await?;
 
     cluster.stop_api_server();
     let copies = |number| copier.copies(fleet.volume(&format!("attached{number}"), number / VOLUMES_PER_NODE));
     let batch = MAX_PUTS / 2;
-    let put = async |first: usize| copier.etcd.put((first..numbers.end.min(first + batch)).flat_map(copies)).await;
-    each(numbers.clone().step_by(batch), put).await?;
+    let put = async |first: usize| copier.etcd.put((first..size.min(first + batch)).flat_map(copies)).await;
+    each((0..size).step_by(batch), put).await?;
     cluster.restart_api_server().await?;
 
     for collection in ["/api/v1/persistentvolumes", "/apis/storage.k8s.io/v1/volumeattachments"] {
         patiently(cached(fleet, collection)).await?;
         let page = fleet.scene.api.expect(Method::GET, &format!("{collection}?limit=1"), None).await?;
         let count = page["metadata"]["remainingItemCount"].as_u64().unwrap_or_default() + 1;
-        ensure!(count >= numbers.end as u64, "{collection} has {count} objects, not {}", numbers.end);
+        ensure!(count >= size as u64, "{collection} has {count} objects, not {size}");
     }
     // For the fleet's watch to connect again.
     sleep(SECOND).await;

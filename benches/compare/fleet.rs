@@ -10,9 +10,10 @@ use http::Method;
 use serde_json::{Value, json};
 use testbed::{Answer, Attacher, Census, Cluster, Launch, Mirror, Object, Options, Scene};
 
-use crate::Trial;
+use crate::report::Column;
 use crate::volume::{Node, Volume, device};
 use crate::watching::{awaiting, patiently};
+use crate::{Trial, UNLIMITED};
 
 const NODES: usize = 50;
 const REQUESTS_IN_FLIGHT: usize = 16;
@@ -62,7 +63,8 @@ impl Fleet {
     }
 
     pub fn attacher(&self, trial: &Trial) -> Launch<'_> {
-        self.scene.attacher().binary(&trial.binary).quiet()
+        let launch = self.scene.attacher().binary(&trial.binary).quiet();
+        if trial.column == Column::PeerUnlimited { launch.flags(UNLIMITED) } else { launch }
     }
 
     pub fn node(&self, number: usize) -> Node {
@@ -132,10 +134,6 @@ impl Fleet {
 
     pub async fn attached(&self, attacher: &Attacher, volumes: impl IntoIterator<Item = &Volume>) -> Result<()> {
         awaiting(attacher, self.until_all(volumes, Census::is_attached)).await
-    }
-
-    pub async fn detached(&self, attacher: &Attacher, volumes: impl IntoIterator<Item = &Volume>) -> Result<()> {
-        awaiting(attacher, self.until_all(volumes, |census, name| !census.has(name))).await
     }
 
     /// Waits, with no limit, until `holds` has been true of each volume's attachment.

@@ -12,20 +12,21 @@ use anyhow::{Context, Result};
 
 pub use self::figure::Figure;
 pub use self::results::{Column, Results, median};
-pub use self::table::tables;
+pub use self::table::paragraphs;
 
 pub const DOCS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs");
 const RESULTS: &str = "figures.json";
-const BEGIN: &str = "<!-- Made from figures.json by the benchmark's --publish. Do not edit from here -->\n";
-const END: &str = "\n<!-- to here. -->";
 
-/// Takes the rows of `runs` into the results file in `docs`, and writes what is made from it.
+/// Replaces the results file in `docs` with `runs`, if there are any, and writes what is made from it.
+/// No row of the old file stays, so that an old figure never passes for a new one.
 pub fn publish(docs: &Path, runs: &[PathBuf]) -> Result<()> {
-    let mut results = Results::read(&docs.join(RESULTS))?;
-    for run in runs {
-        results.update(Results::read(run)?);
+    if !runs.is_empty() {
+        let mut results = Results::default();
+        for run in runs {
+            results.update(Results::read(run)?);
+        }
+        results.write(&docs.join(RESULTS))?;
     }
-    results.write(&docs.join(RESULTS))?;
     derived(docs)?.iter().try_for_each(|(path, text)| fs::write(path, text).with_context(|| path.display().to_string()))
 }
 
@@ -34,9 +35,12 @@ pub fn derived(docs: &Path) -> Result<[(PathBuf, String); 2]> {
     let results = Results::read(&docs.join(RESULTS))?;
     let path = docs.join("performance.md");
     let page = fs::read_to_string(&path).with_context(|| format!("reading {}", path.display()))?;
-    let around = page.split_once(BEGIN).and_then(|(before, rest)| Some((before, rest.split_once(END)?.1)));
-    let (before, after) =
-        around.with_context(|| format!("{} lacks the marks {BEGIN:?} and {END:?}", path.display()))?;
-    let page = [before, BEGIN, &tables(&results), END, after].concat();
+    let mut parts = Vec::from_iter(page.trim_end().split("\n\n").map(str::to_owned));
+    for paragraph in paragraphs(&results) {
+        let old = parts.iter_mut().find(|part| part.starts_with(&paragraph.opening));
+        *old.with_context(|| format!("no paragraph of {} starts with {:?}", path.display(), paragraph.opening))? =
+            paragraph.text();
+    }
+    let page = parts.join("\n\n") + "\n";
     Ok([(path, page), (docs.join("figures.svg"), chart::chart(&results))])
 }

@@ -7,15 +7,25 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::Figure;
+use super::figure::{Figure, Section};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Column {
     Ours,
     Peer,
-    /// The bare client.
-    Floor,
+    /// The peer with its rate limit lifted, where `Peer` has default flags.
+    PeerUnlimited,
+}
+
+impl Column {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ours => "Ours",
+            Self::Peer => "Go",
+            Self::PeerUnlimited => "Go, limit lifted",
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -33,11 +43,6 @@ impl Row {
     pub fn median(&self, column: Column) -> Option<f64> {
         median(self.samples(column))
     }
-
-    /// Ours divided by another column's.
-    pub fn ratio(&self, other: Column) -> Option<f64> {
-        Some(self.median(Column::Ours)? / self.median(other).filter(|&other| other > 0.0)?)
-    }
 }
 
 #[derive(Default)]
@@ -45,8 +50,7 @@ pub struct Results(BTreeMap<Figure, Row>);
 
 impl Results {
     pub fn add(&mut self, machine: &str, figure: Figure, column: Column, value: f64) {
-        let row =
-            self.0.entry(figure.clone()).or_insert(Row { figure, machine: machine.into(), samples: BTreeMap::new() });
+        let row = self.0.entry(figure).or_insert(Row { figure, machine: machine.into(), samples: BTreeMap::new() });
         row.samples.entry(column).or_default().push((value * 1e4).round() / 1e4);
     }
 
@@ -59,10 +63,14 @@ impl Results {
         self.0.values()
     }
 
+    pub fn rows_of(&self, section: Section) -> impl Iterator<Item = &Row> {
+        self.rows().filter(move |row| row.figure.section() == section)
+    }
+
     pub fn read(path: &Path) -> Result<Self> {
         let parse = || -> Result<Vec<Row>> { Ok(serde_json::from_slice(&fs::read(path)?)?) };
         let rows = parse().with_context(|| format!("reading {}", path.display()))?;
-        Ok(Self(rows.into_iter().map(|row| (row.figure.clone(), row)).collect()))
+        Ok(Self(rows.into_iter().map(|row| (row.figure, row)).collect()))
     }
 
     /// One row on each line.
