@@ -274,6 +274,14 @@ impl Judge {
         }
         world.reach("an unpublish from memory");
         world.require(is_asked_for, "an unpublish that no deletion has asked for", Some(disk));
+        let is_successor = |life: &Life| {
+            let is_seen = life.created + SECOND / 10 < call.at
+                && process.has_followed(Resource::Attachments, life.created)
+                && self.tells_its_disk(world, process, life);
+            is_seen && life.exists && !life.attachment.meta.deleting && life.attachment.node == node_of(node_id)
+        };
+        let has_successor = self.lives_of(disk).any(is_successor);
+        world.require(!has_successor, "an unpublish from memory while the node waits for the disk", Some(disk));
         Reason::FromMemory
     }
 

@@ -122,8 +122,8 @@ impl Judge {
     fn volume_written(&mut self, world: &World, actor: Actor, volume: &Volume, exists: bool) {
         let (name, disk) = (&volume.meta.name, disk_of(volume.handle().unwrap()));
         let before = self.volumes.remove(name).filter(|(before, _)| before.meta.uid == volume.meta.uid);
-        let since = before.as_ref().filter(|_| exists).map_or(world.elapsed(), |(_, since)| *since);
-        self.volumes.insert(name.clone(), (volume.clone(), since));
+        let since = before.as_ref().map_or(world.elapsed(), |(_, since)| *since);
+        self.volumes.insert(name.clone(), (volume.clone(), if exists { since } else { world.elapsed() }));
         let before = before.map(|(before, _)| before);
 
         self.leaks.volume_written(world, &disk, before.as_ref(), volume, exists);

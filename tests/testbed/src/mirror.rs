@@ -14,12 +14,11 @@ use tokio::task::JoinSet;
 use crate::Cluster;
 
 const ATTACHMENTS: &str = "/apis/storage.k8s.io/v1/volumeattachments";
-const VOLUMES: &str = "/api/v1/persistentvolumes";
 /// The queries of the list that comes before the watch.
 const EVERYTHING: &str = "";
 const NOTHING: &str = "?fieldSelector=metadata.name%3Dnothing";
 
-/// Which objects of one collection exist, and which are attached. It outlasts a restart of the API server.
+/// Which attachments exist, and which are attached. It outlasts a restart of the API server.
 pub struct Mirror {
     census: watch::Receiver<Census>,
     _task: JoinSet<()>,
@@ -28,7 +27,6 @@ pub struct Mirror {
 #[derive(Default)]
 pub struct Census {
     attached_by_name: HashMap<String, bool>,
-    attached: usize,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -55,30 +53,21 @@ struct Status {
 
 impl Mirror {
     pub async fn of_attachments(cluster: &Cluster) -> Result<Self> {
-        Self::start(cluster, ATTACHMENTS, EVERYTHING).await
+        Self::start(cluster, EVERYTHING).await
     }
 
     /// Knows only the attachments that were written since its watch last failed. That spares a large cluster the list.
     pub async fn of_written_attachments(cluster: &Cluster) -> Result<Self> {
-        Self::start(cluster, ATTACHMENTS, NOTHING).await
+        Self::start(cluster, NOTHING).await
     }
 
-    pub async fn of_volumes(cluster: &Cluster) -> Result<Self> {
-        Self::start(cluster, VOLUMES, EVERYTHING).await
-    }
-
-    /// As [`Mirror::of_written_attachments`].
-    pub async fn of_written_volumes(cluster: &Cluster) -> Result<Self> {
-        Self::start(cluster, VOLUMES, NOTHING).await
-    }
-
-    async fn start(cluster: &Cluster, path: &'static str, listed: &'static str) -> Result<Self> {
+    async fn start(cluster: &Cluster, listed: &'static str) -> Result<Self> {
         let client = cluster.client()?;
         let (sender, mut census) = watch::channel(Census::default());
         let mut task = JoinSet::new();
         task.spawn(async move {
             loop {
-                let _ = follow(&client, path, listed, &sender).await;
+                let _ = follow(&client, listed, &sender).await;
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
         });
@@ -96,8 +85,8 @@ impl Mirror {
     }
 }
 
-async fn follow(client: &kube::Client, path: &str, listed: &str, census: &watch::Sender<Census>) -> Result<()> {
-    let list: Item = client.request(http::Request::get(format!("{path}{listed}")).body(Vec::new())?).await?;
+async fn follow(client: &kube::Client, listed: &str, census: &watch::Sender<Census>) -> Result<()> {
+    let list: Item = client.request(http::Request::get(format!("{ATTACHMENTS}{listed}")).body(Vec::new())?).await?;
     let mut listed = Census::default();
     list.items.into_iter().for_each(|item| listed.insert(item));
     census.send_replace(listed);
@@ -105,7 +94,7 @@ async fn follow(client: &kube::Client, path: &str, listed: &str, census: &watch:
     // The API server ends the watch of a client that falls behind in a burst.
     let mut version = list.metadata.resource_version;
     loop {
-        let uri = format!("{path}?watch=true&resourceVersion={version}");
+        let uri = format!("{ATTACHMENTS}?watch=true&resourceVersion={version}");
         let mut events = pin!(client.request_events::<Item>(http::Request::get(uri).body(Vec::new())?).await?);
         while let Some(event) = events.next().await {
             let (item, exists) = match event? {
@@ -125,10 +114,6 @@ impl Census {
         self.attached_by_name.len()
     }
 
-    pub fn count_attached(&self) -> usize {
-        self.attached
-    }
-
     pub fn has(&self, name: &str) -> bool {
         self.attached_by_name.contains_key(name)
     }
@@ -138,12 +123,10 @@ impl Census {
     }
 
     fn insert(&mut self, item: Item) {
-        self.remove(&item.metadata.name);
-        self.attached += usize::from(item.status.attached);
         self.attached_by_name.insert(item.metadata.name, item.status.attached);
     }
 
     fn remove(&mut self, name: &str) {
-        self.attached -= usize::from(self.attached_by_name.remove(name) == Some(true));
+        self.attached_by_name.remove(name);
     }
 }
