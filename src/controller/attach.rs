@@ -73,7 +73,7 @@ impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
             // No write shows that it is still there. Another replica may have detached it unseen: the last leader, or
             // whoever made the listing lose the disk.
             let may_be_gone = attachment.attached || !self.state.borrow().readiness.trusts(Resource::Attachments);
-            return if may_be_gone { self.check_unchanged(attachment).await } else { Ok(()) };
+            return if may_be_gone { self.read_afresh(attachment).await } else { Ok(()) };
         }
         // Before the write, as a deletion may overtake it and be seen before its reply.
         self.memo(attachment, |memo| memo.wrote_finalizer |= !is_held);

@@ -23,7 +23,7 @@ impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
     pub async fn detach(&self, attachment: &Arc<Attachment>, freshness: Freshness) -> Result<(), Setback> {
         // An earlier attempt has failed only to remove the finalizer.
         if self.memo(attachment, |memo| memo.is_detached) {
-            return self.release(attachment).await;
+            return self.mark_detached_and_release(attachment).await;
         }
 
         let plan = self.plan(attachment, freshness, detach::plan).await?;
@@ -34,7 +34,7 @@ impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
             self.lock(attachment, &plan.target, node_id, self.reach(attachment, &plan, node_id))?;
             let secrets = self.read_secret(&plan.target).await?;
             // The cache may be old. By now the name may be a successor's, which has the disk on this very node.
-            self.check_unchanged(attachment).await?;
+            self.read_afresh(attachment).await?;
             self.term.unpaused().await;
             self.check_may_call()?; // Nothing is awaited between this and the call.
             if self.is_claimed(&plan.target, node_id) {
@@ -48,7 +48,7 @@ impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
             self.memo(attachment, |memo| memo.unpublished.push(node_id.clone()));
         }
         self.memo(attachment, |memo| memo.is_detached = true);
-        self.release(attachment).await
+        self.mark_detached_and_release(attachment).await
     }
 
     /// The error has no secret in it.
@@ -95,7 +95,7 @@ impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
         claims::is_claimed(&self.state.borrow().cluster.view(), target, node_id)
     }
 
-    async fn release(&self, attachment: &Attachment) -> Result<(), Setback> {
+    async fn mark_detached_and_release(&self, attachment: &Attachment) -> Result<(), Setback> {
         // If another finalizer keeps the object, only its status can tell that the volume is detached.
         let is_kept = attachment.meta.finalizers.len() > 1;
         let marked = if is_kept { Some(self.patch(attachment, Change::Detached).await?) } else { None };

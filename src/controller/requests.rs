@@ -59,7 +59,8 @@ impl<A: ApiServer, C: Connection> Worker<'_, A, C> {
         self.api.secret(secret).await?.map_err(Setback::Refused)
     }
 
-    pub async fn check_unchanged(&self, attachment: &Attachment) -> Result<(), Setback> {
+    /// Fails unless the API server still has this very version.
+    pub async fn read_afresh(&self, attachment: &Attachment) -> Result<(), Setback> {
         let current = self.api.attachment(&attachment.meta.name).await?;
         let is_unchanged = current.as_ref().is_some_and(|current| current.meta == attachment.meta);
         self.state.borrow_mut().take_in_attachment(attachment, current);

@@ -152,7 +152,7 @@ impl<K: Ord + Clone> Keys<K> {
                 return Some(due);
             }
             let entry = self.entries.get_mut(&key)?;
-            let Some(later) = self.throttle.put_off(entry.leeway) else {
+            let Some(later) = self.throttle.put_off(&entry.job.node, entry.leeway) else {
                 self.make_ready(&key, Try::Again);
                 continue;
             };

@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{Backoff, CallEnd, Try};
+use crate::model::Text;
 
 /// A key's first retries are never put off, so that others' trouble does not delay a volume that needs just a moment.
 const FREE_RETRIES: u32 = 2;
@@ -17,7 +18,9 @@ pub struct Throttle {
     evidence: Evidence,
     /// The least time between two retries. It doubles with each that is turned away, and halves with each success.
     gap: Duration,
+    /// Of the last retry that could have been put off. Other keys take no turn, or they would starve those that wait.
     last_retry: Instant,
+    last_node: Text,
 }
 
 /// A rate limit lets some calls through. An outage lets none, and there each retry is a probe for its end.
@@ -37,11 +40,17 @@ pub struct Leeway {
 
 impl Throttle {
     pub fn new(backoff: Backoff) -> Self {
-        Self { backoff, evidence: Evidence::None, gap: Duration::ZERO, last_retry: Instant::now() }
+        Self {
+            backoff,
+            evidence: Evidence::None,
+            gap: Duration::ZERO,
+            last_retry: Instant::now(),
+            last_node: Text::default(),
+        }
     }
 
     pub fn call_ended(&mut self, end: CallEnd, kind: Try) {
-        let (least, most) = (self.backoff.start / 100, self.backoff.start.saturating_mul(10));
+        let (least, most) = (self.backoff.start / 100, self.backoff.start.saturating_mul(6));
         match (end, self.evidence) {
             (CallEnd::TurnedAway, Evidence::None) => self.evidence = Evidence::TurnedAway,
             (CallEnd::Succeeded, Evidence::TurnedAway) => self.evidence = Evidence::TurnedAwayThenServed,
@@ -67,13 +76,14 @@ impl Throttle {
     /// A key's backoff has ended. Returns when it is to ask again, or `None` if it retries now.
     ///
     /// It asks again after a share of its own wait, so the keys that have failed least get most of the turns.
-    pub fn put_off(&mut self, leeway: Option<Leeway>) -> Option<Instant> {
-        let now = Instant::now();
-        let is_too_soon = now - self.last_retry < self.gap;
-        let Some(Leeway { wait, latest }) = leeway.filter(|it| is_too_soon && now < it.latest) else {
-            self.last_retry = now;
+    pub fn put_off(&mut self, node: &Text, leeway: Option<Leeway>) -> Option<Instant> {
+        let (Leeway { wait, latest }, now) = (leeway?, Instant::now());
+        // Otherwise the many keys of one broken node would take every turn.
+        let gap = if *node == self.last_node { self.gap.saturating_mul(2) } else { self.gap };
+        if now - self.last_retry >= gap || now >= latest {
+            (self.last_retry, self.last_node) = (now, node.clone());
             return None;
-        };
+        }
         let pause = wait.max(self.backoff.start).mul_f64(0.25 + 0.5 * fastrand::f64());
         Some(latest.min(now + pause))
     }

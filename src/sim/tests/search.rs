@@ -91,6 +91,20 @@ fn a_rate_limit_that_counts_refused_calls_is_not_used_up_by_retries() {
 }
 
 #[test]
+fn under_a_rate_limit_a_broken_node_does_not_take_every_retry() {
+    // With these seeds the broken node answers as the rate limit does.
+    let ratios = [1, 3, 5, 7, 9].map(|seed| {
+        let mut script = Script { seed, ..Script::plain(2, "") };
+        script.trouble = Trouble::Quota { per_second: 0.5, burst: 5.0, counts_refused: false };
+        script.nodes[0] = Health::Failing(Script::FOR_EVER);
+        (0..44).for_each(|pod| script.add_pod(pod * SECOND / 4, 1, None, Some(usize::from(pod % 11 == 10))));
+        Comparison::of(&script).wait_ratio()
+    });
+    println!("{ratios:?}");
+    assert!(ratios.iter().sum::<f64>() < 5.0 * 1.15, "{ratios:?}");
+}
+
+#[test]
 fn with_a_grace_pods_start_soon_after_an_outage() {
     const SEEDS: u32 = 10;
     for (flags, seconds) in [("", 50), ("--transient-error-grace=10m", 15)] {
