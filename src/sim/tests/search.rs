@@ -100,8 +100,7 @@ fn under_a_rate_limit_a_broken_node_does_not_take_every_retry() {
         (0..44).for_each(|pod| script.add_pod(pod * SECOND / 4, 1, None, Some(usize::from(pod % 11 == 10))));
         Comparison::of(&script).wait_ratio()
     });
-    println!("{ratios:?}");
-    assert!(ratios.iter().sum::<f64>() < 5.0 * 1.15, "{ratios:?}");
+    assert!(ratios.iter().all(|ratio| *ratio < 0.25), "{ratios:?}");
 }
 
 #[test]
