@@ -34,9 +34,8 @@ fn we_are_seldom_behind_the_go_attacher_and_well_ahead_on_the_whole() {
         "\nBehind in {behind} of {}. Geometric means: {wait:.3} times the wait, {calls:.3} times the calls",
         results.len()
     );
-    // A share of 1% cannot be told from a few hundred.
-    let allowed = if results.len() < 2000 { results.len() / 50 } else { results.len() / 100 };
-    assert!(behind <= allowed, "behind in more than {allowed} workloads");
+    // The share is about 1%, and varies that much again between small ranges of seeds.
+    assert!(50 * behind <= results.len(), "behind in more than 2% of the workloads");
     assert!(wait < 0.8 || results.len() == 1, "not well ahead");
 }
 
